@@ -1,9 +1,9 @@
 """A durable, typed workflow engine for data and LLM work that runs in your process."""
 
 from dagy import testing
-from dagy.engine.signals import SignalRefused
-from dagy.engine.views import Run
+from dagy.engine.answers import SignalRefused
 from dagy.errors import DagyError
+from dagy.runs.views import Run
 from dagy.sdk.catalogue import first, loop, node
 from dagy.sdk.flows import flow
 from dagy.sdk.loading import load

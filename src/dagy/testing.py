@@ -7,14 +7,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace as with_fields
 from typing import Any
 
-from dagy.engine.compiler import compile_plan
-from dagy.engine.driver import drive
-from dagy.engine.lifecycle import new_run, store_run
-from dagy.engine.options import Options
-from dagy.engine.plan import Plan, Source, Step
-from dagy.engine.views import Run
+from dagy.engine.plan.compiler import compile_plan
+from dagy.engine.plan.model import Plan, Source, Step
+from dagy.engine.runtime.options import Options
+from dagy.engine.runtime.supervisor import drive
 from dagy.errors import DagyError
 from dagy.executors.protocol import Work
+from dagy.runs.lifecycle import new_run, store_run
+from dagy.runs.views import Run
 from dagy.sdk.loading import FlowLike, as_flow
 from dagy.spec.params import bind_params
 from dagy.spec.ports import ports_of

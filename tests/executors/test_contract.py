@@ -17,7 +17,7 @@ import pytest
 
 import dagy
 from dagy.executors.protocol import Failed, Waiting
-from dagy.spec.imports import import_target
+from dagy.spec.importing.targets import import_target
 from tests.support.attempts import Bench, is_alive, pids_in, wait_for
 
 # The functions under test are local, so they travel by value and no worker imports pytest.

@@ -5,7 +5,7 @@ from email import message_from_bytes
 import pytest
 
 import dagy
-from dagy.engine.options import Options
+from dagy.engine.runtime.options import Options
 from dagy.flowgram.lowering import lower
 from dagy.sdk import launching
 from dagy.sdk.loading import as_flow

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from dagy.flowgram.inputs import input_faults
 from dagy.flowgram.lowering import lower
 from dagy.flowgram.validation import MAX_NODES, MOST_PROBLEMS, document_faults, start_of
-from dagy.spec.files import dump_flow, parse_flow
-from dagy.spec.validation import validate
+from dagy.spec.files.flow_file import dump_flow, parse_flow
+from dagy.spec.validation.flow_rules import validate
 from tests.flowgram.damage import INPUTS, SOUND, damaged
 from tests.flowgram.documents import (
     array,

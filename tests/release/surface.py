@@ -11,8 +11,8 @@ import typer.main
 
 import dagy
 from dagy.cli.app import build_app
-from dagy.engine.views import NodeRecord
 from dagy.nodes import node_registry
+from dagy.runs.views import NodeRecord
 from dagy.sdk.flows import Flow, FlowOptions
 from dagy.sdk.refs import Ref
 from dagy.sdk.tasks import Task

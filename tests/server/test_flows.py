@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from dagy.server import inspectors
+from dagy.server.inspector import pool as inspectors
 from dagy.server.limits import MAX_FLOW_NODES
 from tests.server.kit import DOUBLE, fields, saved, unique
 from tests.support.server import eventually

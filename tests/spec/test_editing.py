@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dagy.spec.editing import update_text
-from dagy.spec.files import read_document
+from dagy.spec.files.editing import update_text
+from dagy.spec.files.flow_file import read_document
 from tests.spec.samples import DATA, ORDERS, TEXT
 
 WINDOWS = "\ufeff" + ORDERS.replace("\n", "\r\n")

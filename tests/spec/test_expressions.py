@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import BaseModel
 
-from dagy.spec.expressions import (
+from dagy.spec.expressions.templates import (
     DEAD,
     Constant,
     DictOf,

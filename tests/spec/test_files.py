@@ -16,12 +16,12 @@ from ruamel.yaml import YAML
 
 from dagy.spec import limits
 from dagy.spec.document import record, restore, to_document
-from dagy.spec.expressions import parse, parse_config
-from dagy.spec.files import check_file, check_flow, dump_flow, parse_flow, read_document, read_flow
+from dagy.spec.expressions.templates import parse, parse_config
+from dagy.spec.files.flow_file import check_file, check_flow, dump_flow, parse_flow, read_document, read_flow
+from dagy.spec.files.schema import flow_schema
 from dagy.spec.model import FlowSpec, NodeSpec, ParamSpec, Verbatim
 from dagy.spec.params import bind_params
 from dagy.spec.problems import InvalidFlow
-from dagy.spec.schema import flow_schema
 from tests.spec.samples import DATA, ORDERS
 
 FORMS = pytest.mark.parametrize("form", ["yaml", "json"])

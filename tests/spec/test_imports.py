@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from dagy.spec.imports import import_file, import_target
-from dagy.spec.modules import importing
+from dagy.spec.importing.modules import importing
+from dagy.spec.importing.targets import import_file, import_target
 from dagy.spec.problems import InvalidFlow
 
 
@@ -84,7 +84,7 @@ def test_a_script_is_kept_up_to_where_it_starts_a_run(write):
     script = write(
         "script.py",
         """
-        from dagy.spec.modules import StopImport, importing
+        from dagy.spec.importing.modules import StopImport, importing
         before = importing()
         raise StopImport
         after = 1

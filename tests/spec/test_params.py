@@ -4,9 +4,9 @@ from typing import Literal
 
 import pytest
 
+from dagy.spec.files.params_file import read_params
 from dagy.spec.model import FlowSpec, ParamSpec
 from dagy.spec.params import bind_params, parse_param
-from dagy.spec.params_file import read_params
 from dagy.spec.problems import InvalidFlow
 
 

@@ -13,12 +13,12 @@ from dagy.nodes import (
     node_registry,
     outbound,
 )
-from dagy.spec import subflows
-from dagy.spec.files import check_file, parse_flow, read_flow
+from dagy.spec.files import subflows
+from dagy.spec.files.flow_file import check_file, parse_flow, read_flow
 from dagy.spec.graph import mermaid, stages
 from dagy.spec.model import FlowSpec, NodeSpec
 from dagy.spec.triggers import parse_triggers
-from dagy.spec.validation import validate
+from dagy.spec.validation.flow_rules import validate
 from tests.spec.samples import ORDERS
 
 GIVEN = """\
@@ -334,7 +334,7 @@ def test_a_flow_of_plain_functions_loads_no_heavy_library():
 import sys
 from dagy.spec.document import record
 from dagy.spec.model import FlowSpec, NodeSpec
-from dagy.spec.validation import validate
+from dagy.spec.validation.flow_rules import validate
 def f(x: int = 0) -> int: ...
 spec = FlowSpec("f", {"a": NodeSpec(target=f), "b": NodeSpec(target=f, inputs={"x": "${{ a.output[0] }}"})})
 print(validate(spec), bool(record(spec)), {"pydantic", "jinja2", "ruamel.yaml"} & set(sys.modules))

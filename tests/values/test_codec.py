@@ -98,7 +98,7 @@ def test_the_stored_format_does_not_change(codec):
 
 def test_plain_values_load_no_heavy_library_and_sets_encode_alike_under_any_hash_seed(tmp_path):
     script = (
-        "import sys, dagy.values.annotations, dagy.values.fingerprint\n"
+        "import sys, dagy.values.annotations, dagy.fingerprints.code\n"
         "from dagy.values.codec import pack, unpack\n"
         "data = pack([{'a', 'b', 'c', 1, ('x', 2), frozenset('yzw'), None}, set('abcdef')]); unpack(data)\n"
         "assert not {'numpy', 'pandas', 'pyarrow', 'pydantic', 'cryptography'} & set(sys.modules)\n"

@@ -5,7 +5,7 @@ import types
 
 import pytest
 
-from dagy.values.fingerprint import code_fingerprint, file_digest
+from dagy.fingerprints.code import code_fingerprint, file_digest
 from tests.values.kit import python
 
 PRELUDE = """
@@ -235,7 +235,7 @@ def test_long_chains_and_cyclic_constants_are_no_trouble(load):
 def test_it_is_the_same_in_any_process_whether_the_file_is_run_or_imported(tmp_path):
     source = """
         import dataclasses, enum, threading
-        from dagy.values.fingerprint import code_fingerprint
+        from dagy.fingerprints.code import code_fingerprint
 
         class Kind(enum.Enum):
             A = "a"

@@ -20,7 +20,7 @@ from dagy.sdk.loading import load
 from dagy.spec.model import FlowSpec
 from dagy.spec.params import parse_param
 from dagy.spec.problems import InvalidFlow, MalformedFile, Problem, shown
-from dagy.spec.validation import validate
+from dagy.spec.validation.flow_rules import validate
 from dagy.store.folders import home
 from dagy.store.runs import RunNotFound, RunRow
 from dagy.store.store import Store, open_store
@@ -78,7 +78,7 @@ def loading_flows() -> Iterator[None]:
 def given_params(spec: FlowSpec, pairs: list[str] | None, file: Path | None) -> dict[str, Any]:
     values: dict[str, Any] = {}
     if file is not None:
-        from dagy.spec.params_file import read_params
+        from dagy.spec.files.params_file import read_params
 
         values = read_params(spec, file)
     problems = []

@@ -13,7 +13,7 @@ from dagy.cli.arguments import AsJson, FlowPath, checked_flow
 from dagy.cli.terminal import Terminal, cell, problem_document
 from dagy.cli.values import brief
 from dagy.cli.wording import counted, shortened
-from dagy.engine.definitions import Definition
+from dagy.engine.plan.definitions import Definition
 from dagy.errors import DagyError
 from dagy.spec.graph import mermaid, stages
 from dagy.spec.literals import unwrap
@@ -162,7 +162,7 @@ def export(
     path: FlowPath, to: Annotated[Form, typer.Option(case_sensitive=False, help="The form.")] = Form.YAML
 ) -> None:
     """Print a flow as a YAML or JSON flow file."""
-    from dagy.spec.files import dump_flow
+    from dagy.spec.files.flow_file import dump_flow
 
     with Terminal(reserve=True) as terminal:
         spec = _sound_spec(terminal, path)

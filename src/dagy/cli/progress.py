@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from dagy.cli.terminal import Terminal, aligned, cell, text
 from dagy.cli.wording import COLOURS, counted, duration, local_time, shortened
-from dagy.engine.definitions import recorded_flow
+from dagy.engine.plan.definitions import recorded_flow
 from dagy.store.journal import Entry
 from dagy.store.store import Store
 

@@ -14,9 +14,9 @@ from dagy.cli.terminal import Terminal, cell
 from dagy.cli.values import brief, show_values
 from dagy.cli.wording import COLOURS, counted, duration, local_time, run_state, shortened
 from dagy.engine.history import History, Trace
-from dagy.engine.scopes import address_of
-from dagy.engine.views import node_traces, run_document
+from dagy.engine.machine.scopes import address_of
 from dagy.nodes.execution import NodeState
+from dagy.runs.views import node_traces, run_document
 from dagy.store.runs import RunRow, RunState
 from dagy.store.store import MEMORY, Store
 

@@ -27,12 +27,12 @@ from dagy.cli.dry_run import show_dry_run
 from dagy.cli.progress import Progress
 from dagy.cli.report import Report
 from dagy.cli.terminal import Terminal
-from dagy.engine.options import Options
+from dagy.engine.runtime.options import Options
 from dagy.errors import DagyError
 from dagy.sdk import launching
-from dagy.spec.node_rules import unknown_executor
 from dagy.spec.params import bind_params
 from dagy.spec.problems import InvalidFlow, shown
+from dagy.spec.validation.node_rules import unknown_executor
 from dagy.store.database import StoreError
 from dagy.store.runs import LeaseLost, RunState
 from dagy.store.store import Store, open_store

@@ -13,8 +13,8 @@ from dagy.errors import DagyError
 from dagy.store.runs import DEFAULT_ORG
 
 if TYPE_CHECKING:
+    from dagy.server.access.tokens import Tokens
     from dagy.server.services import Services
-    from dagy.server.tokens import Tokens
 
 OrgOption = Annotated[str, typer.Option("--org", help="The organisation.")]
 
@@ -160,7 +160,7 @@ def revoke_token(token_id: Annotated[str, typer.Argument(metavar="ID")], store: 
 
 
 def _tokens(store: str | None) -> "Tokens":
-    from dagy.server.tokens import Tokens
+    from dagy.server.access.tokens import Tokens
     from dagy.store.store import open_store
 
     return Tokens(open_store(store).database)

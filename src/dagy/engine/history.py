@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from dagy.engine.scopes import Error, Outputs, address_of
+from dagy.engine.machine.scopes import Error, Outputs, address_of
 from dagy.executors.protocol import Waiting
 from dagy.nodes.execution import NodeState
 from dagy.store.journal import Entry

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dagy.nodes.exceptions import MissingSecret
-from dagy.spec.expressions import DEAD, Expression
+from dagy.spec.expressions.templates import DEAD, Expression
 from dagy.values.codec import Codec
 
 

@@ -10,11 +10,11 @@ from pathlib import Path
 
 from dagy.flowgram.values import parse_json
 from dagy.nodes import FlowNode, RegistryError
+from dagy.spec.files.source import read_source
 from dagy.spec.limits import MAX_FILE_BYTES
 from dagy.spec.literals import unwrap
 from dagy.spec.model import FlowSpec, NodeSpec
 from dagy.spec.problems import InvalidFlow, line_of
-from dagy.spec.source import read_source
 
 _CUSTOM = "flowgram.custom"
 

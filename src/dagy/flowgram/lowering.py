@@ -33,9 +33,9 @@ from dagy.flowgram.values import (
     properties,
     ref_parts,
 )
+from dagy.spec.expressions.references import KEYWORDS
 from dagy.spec.literals import OPEN
 from dagy.spec.model import RESERVED_NAMES, FlowSpec, NodeSpec, ParamSpec, Verbatim
-from dagy.spec.references import KEYWORDS
 
 _SHORTEST_MASKED_KEY: Final = 8
 _GLOBAL: Final = "global"

@@ -8,9 +8,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Final
 
-from dagy.engine.definitions import recorded_flow
 from dagy.engine.history import History, Trace
-from dagy.engine.scopes import address_of
+from dagy.engine.machine.scopes import address_of
+from dagy.engine.plan.definitions import recorded_flow
 from dagy.flowgram.nodes.base import RESULT, Lowered, variables_of
 from dagy.nodes.exceptions import NodeError
 from dagy.nodes.execution import NodeState

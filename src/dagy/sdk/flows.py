@@ -13,8 +13,9 @@ from pathlib import Path
 from types import MethodType
 from typing import Any, TypedDict, Unpack, overload
 
-from dagy.engine.compiler import compile_plan
-from dagy.engine.plan import Plan
+from dagy.engine.plan.compiler import compile_plan
+from dagy.engine.plan.model import Plan
+from dagy.fingerprints.code import code_fingerprint
 from dagy.nodes.registry import node_registry
 from dagy.sdk.callables import NodeMaker, definitions, positional_names
 from dagy.sdk.refs import FlowDefinitionError, Ref
@@ -22,8 +23,7 @@ from dagy.sdk.staleness import reads_outside
 from dagy.sdk.tracing import Trace, check_options, current_trace, inside
 from dagy.spec.model import UNSET, FlowSpec, NodeSpec, ParamSpec
 from dagy.spec.ports import Port, ports_of
-from dagy.spec.scopes import is_name
-from dagy.values.fingerprint import code_fingerprint
+from dagy.spec.validation.levels import is_name
 
 _being_traced: ContextVar[tuple[object, ...]] = ContextVar("dagy_flows_being_traced", default=())
 

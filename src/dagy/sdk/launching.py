@@ -8,16 +8,16 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from dagy.engine.definitions import as_found_today, recorded_flow
-from dagy.engine.driver import drive
-from dagy.engine.keys import check_from_node
-from dagy.engine.lifecycle import claim_to_resume, link_rerun, new_run, queue_to_resume, store_run
-from dagy.engine.options import Options
-from dagy.engine.plan import Plan
-from dagy.engine.preview import Verdict, preview
-from dagy.engine.signals import send_signal
-from dagy.engine.views import Run
+from dagy.engine.plan.definitions import as_found_today, recorded_flow
+from dagy.engine.plan.model import Plan
+from dagy.engine.reuse.keys import check_from_node
+from dagy.engine.reuse.preview import Verdict, preview
+from dagy.engine.runtime.options import Options
+from dagy.engine.runtime.supervisor import drive
 from dagy.errors import DagyError
+from dagy.runs.lifecycle import claim_to_resume, link_rerun, new_run, queue_to_resume, store_run
+from dagy.runs.signals import send_signal
+from dagy.runs.views import Run
 from dagy.sdk.flows import Flow
 from dagy.sdk.loading import flow_today, remember, source_of
 from dagy.sdk.resuming import changed_nodes, has_same_wiring, plan_to_continue

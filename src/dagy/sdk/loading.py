@@ -12,7 +12,7 @@ from typing import Any
 
 from dagy.sdk.flows import Flow
 from dagy.sdk.tasks import module_name
-from dagy.spec.imports import import_file, import_target
+from dagy.spec.importing.targets import import_file, import_target
 from dagy.spec.model import FlowSpec
 from dagy.spec.problems import InvalidFlow, Problem, short_path, suggest
 from dagy.store.runs import RunRow
@@ -32,7 +32,7 @@ def load(path: str | os.PathLike[str]) -> Flow:
     if text.endswith(".py"):
         return _pick(Path(text), None)
     from dagy.flowgram.documents import bind_own_types, read_file
-    from dagy.spec.files import read_flow
+    from dagy.spec.files.flow_file import read_flow
 
     spec = read_file(text) or read_flow(text)
     bind_own_types(spec)

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from dagy.engine.compiler import compile_plan
-from dagy.engine.definitions import recorded_flow
 from dagy.engine.history import History
-from dagy.engine.keys import CODE, code_digests
-from dagy.engine.plan import Plan
-from dagy.engine.scopes import address_of
+from dagy.engine.machine.scopes import address_of
+from dagy.engine.plan.compiler import compile_plan
+from dagy.engine.plan.definitions import recorded_flow
+from dagy.engine.plan.model import Plan
+from dagy.engine.reuse.keys import CODE, code_digests
 from dagy.sdk.flows import Flow
-from dagy.spec.expressions import ExpressionError, parse_config, references
+from dagy.spec.expressions.templates import ExpressionError, parse_config, references
 from dagy.spec.literals import write_setting
 from dagy.spec.model import TASK_OPTIONS, UNSET, FlowSpec, NodeSpec
 from dagy.spec.problems import InvalidFlow, Problem

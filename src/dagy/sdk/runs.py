@@ -8,16 +8,16 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from dagy.engine.options import Options
-from dagy.engine.signals import cancel_run
-from dagy.engine.views import Run
+from dagy.engine.runtime.options import Options
 from dagy.errors import DagyError
 from dagy.executors.local import start_thread
 from dagy.nodes.execution import NodeState
+from dagy.runs.signals import cancel_run
+from dagy.runs.views import Run
 from dagy.sdk import launching
 from dagy.sdk.flows import Flow
 from dagy.sdk.loading import FlowLike, as_flow
-from dagy.spec.modules import stop_if_importing
+from dagy.spec.importing.modules import stop_if_importing
 from dagy.store.runs import RunState
 from dagy.store.store import Store, StoreAddress, open_store
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable
 from types import CodeType, FunctionType, NoneType
 from typing import Any
 
+from dagy.fingerprints.reach import CONTAINERS, reachable
 from dagy.sdk.callables import NodeMaker
-from dagy.spec.reach import CONTAINERS, reachable
 
 # What a code fingerprint sees the whole of.
 _SEEN = frozenset({NoneType, bool, int, float, str, bytes, range, FunctionType, *CONTAINERS})

@@ -11,10 +11,10 @@ from typing import Any, TypedDict
 
 from dagy.errors import DagyError
 from dagy.sdk.refs import FlowDefinitionError, Ref, refs_in, setting_of, source_of
-from dagy.spec.expressions import substitute
+from dagy.spec.expressions.references import KEYWORDS
+from dagy.spec.expressions.templates import substitute
 from dagy.spec.model import RESERVED_NAMES, TASK_OPTIONS, FlowSpec, NodeSpec
 from dagy.spec.problems import suggest
-from dagy.spec.references import KEYWORDS
 
 
 class Limits(TypedDict, total=False):

@@ -11,10 +11,10 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 import dagy
 from dagy.errors import DagyError
+from dagy.server.access.gate import Gate, invalid_status, is_public
 from dagy.server.errors import Refusal, response_for
-from dagy.server.gate import Gate, invalid_status, is_public
-from dagy.server.metrics import Metrics
 from dagy.server.models.common import ApiError, Issue
+from dagy.server.monitoring.metrics import Metrics
 from dagy.server.routes import (
     access,
     deployments,

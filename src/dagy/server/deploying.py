@@ -5,13 +5,13 @@ from pathlib import Path
 
 from dagy.errors import DagyError
 from dagy.sdk.loading import load
-from dagy.server.catalogue import describe
+from dagy.server.access.tokens import check_org
 from dagy.server.deployments import Deployments
-from dagy.server.examining import examine_file
+from dagy.server.flows.catalogue import describe
+from dagy.server.inspector.flow_reports import examine_file
 from dagy.server.models.common import NAME_PATTERN
 from dagy.server.models.flows import Deployment
 from dagy.server.node_store.opening import open_node_store
-from dagy.server.tokens import check_org
 from dagy.spec.problems import InvalidFlow
 from dagy.store.store import Store
 

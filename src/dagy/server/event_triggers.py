@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from typing import Any, Final
 
 from dagy.nodes.signing import InvalidSignature, InvalidSigningSecret, verify
+from dagy.server.access.gate import parse_json
 from dagy.server.arming import Armed, select_armed
 from dagy.server.deployments import DEFAULT_ENVIRONMENT, Deployments
 from dagy.server.errors import Refusal
-from dagy.server.gate import parse_json
 from dagy.server.intake import Draft, Intake
 from dagy.server.limits import MAX_TRIGGER_CHAIN
 from dagy.store.runs import RunRow

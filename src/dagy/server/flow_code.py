@@ -6,19 +6,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from dagy.engine.compiler import compile_plan
-from dagy.engine.definitions import recorded_flow
-from dagy.engine.plan import Plan
+from dagy.engine.plan.compiler import compile_plan
+from dagy.engine.plan.definitions import recorded_flow
+from dagy.engine.plan.model import Plan
 from dagy.errors import DagyError
 from dagy.flowgram.documents import bind_own_types
 from dagy.sdk.flows import Flow
 from dagy.sdk.loading import flow_today
 from dagy.sdk.resuming import plan_to_continue
+from dagy.server.flows.registered_nodes import node_class_for
 from dagy.server.models.nodes import NodeDefinition
 from dagy.server.programs import Origin
-from dagy.server.registered_nodes import node_class_for
 from dagy.server.snapshots import LaidOut
-from dagy.spec import imports
+from dagy.spec.importing import targets
 from dagy.spec.model import FlowSpec
 from dagy.spec.problems import InvalidFlow, Problem
 from dagy.store.runs import RunRow
@@ -60,13 +60,13 @@ def with_code(store: Store, run: RunRow, recorded: FlowSpec) -> Iterator[FlowSpe
         for folder in folders_of(recorded):
             copies.link_data(folder)
         source = source | {"file": str(copies.place_of(Path(source["file"])))}
-        token = imports.mirror.set(copies.root)
+        token = targets.mirror.set(copies.root)
     try:
         traced = flow_today(replace(run, meta={"source": source})) if _is_python(run) else None
         yield _completed(replace(traced.spec, file=recorded.file) if traced else recorded, run)
     finally:
         if token is not None:
-            imports.mirror.reset(token)
+            targets.mirror.reset(token)
 
 
 def folders_of(spec: FlowSpec) -> list[Path]:

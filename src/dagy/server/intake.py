@@ -9,11 +9,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from dagy.engine.lifecycle import new_run, store_run
 from dagy.errors import DagyError
 from dagy.nodes.exceptions import PermanentError
+from dagy.runs.lifecycle import new_run, store_run
 from dagy.server.errors import Refusal, bad_params
-from dagy.server.inspectors import Inspectors
+from dagy.server.inspector.pool import Inspectors
 from dagy.server.programs import Program
 from dagy.server.settings import OTHER_ORGS_FOLDER, Settings
 from dagy.spec.literals import write_data

@@ -5,7 +5,7 @@ from typing import Any, Final, Literal
 
 from pydantic import BaseModel, Field
 
-from dagy.engine.definitions import Definition
+from dagy.engine.plan.definitions import Definition
 from dagy.server.models.nodes import NodeDefinition
 from dagy.spec.document import restore
 from dagy.spec.model import FlowSpec

@@ -7,18 +7,19 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from dagy.engine.lifecycle import link_rerun, queue_to_resume
-from dagy.engine.signals import BadAnswer, SignalRefused, cancel_run, send_signal
+from dagy.engine.answers import BadAnswer, SignalRefused
+from dagy.runs.lifecycle import link_rerun, queue_to_resume
+from dagy.runs.signals import cancel_run, send_signal
+from dagy.server.access.tokens import Caller
 from dagy.server.deployments import DEFAULT_ENVIRONMENT, Deployments
-from dagy.server.dispatcher import can_run
 from dagy.server.errors import Refusal
-from dagy.server.flow_files import FlowFiles
-from dagy.server.inspectors import Inspectors
+from dagy.server.flows.files import FlowFiles
+from dagy.server.inspector.pool import Inspectors
 from dagy.server.intake import Draft, Intake
 from dagy.server.models.runs import Budget, RerunRequest, RerunStep, RunRequest
 from dagy.server.programs import Origin, Program
+from dagy.server.runners.pool import can_run
 from dagy.server.settings import Settings
-from dagy.server.tokens import Caller
 from dagy.spec.literals import write_data
 from dagy.store.runs import RunRow, RunState
 from dagy.store.store import Store

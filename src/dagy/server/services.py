@@ -4,24 +4,24 @@ import logging
 import time
 
 from dagy.errors import DagyError
-from dagy.server.catalogue import Catalogue
-from dagy.server.children import Message
+from dagy.server.access.tokens import Credentials, Tokens, root_token
+from dagy.server.child_process import Message
 from dagy.server.clock import Clock
 from dagy.server.deployments import Deployments
-from dagy.server.dispatcher import Dispatcher, Due
 from dagy.server.event_triggers import Events
-from dagy.server.flow_files import FlowFiles
-from dagy.server.inspectors import Inspectors
+from dagy.server.flows.catalogue import Catalogue
+from dagy.server.flows.files import FlowFiles
+from dagy.server.inspector.pool import Inspectors
 from dagy.server.intake import Intake
-from dagy.server.metrics import Metrics
-from dagy.server.news import News
+from dagy.server.monitoring.metrics import Metrics
+from dagy.server.monitoring.otlp import wants_tracing
 from dagy.server.node_store.opening import open_node_store
 from dagy.server.run_control import RunControl
-from dagy.server.run_views import RunViews
+from dagy.server.run_views.documents import RunViews
+from dagy.server.run_views.listeners import News
+from dagy.server.runners.pool import Dispatcher, Due
 from dagy.server.schedules import Schedules
 from dagy.server.settings import Settings
-from dagy.server.tokens import Credentials, Tokens, root_token
-from dagy.server.tracing import wants_tracing
 from dagy.store.runs import RunRow, RunState, lease_seconds
 from dagy.store.store import MEMORY, open_store
 

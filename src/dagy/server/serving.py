@@ -10,11 +10,11 @@ from typing import Final
 import uvicorn
 
 from dagy.errors import DagyError
+from dagy.server.access.gate import is_loopback
+from dagy.server.access.tokens import root_token
 from dagy.server.app import create_app
-from dagy.server.gate import is_loopback
 from dagy.server.services import Services
 from dagy.server.settings import Settings
-from dagy.server.tokens import root_token
 
 _REQUEST_GRACE_SECONDS: Final = 5
 _SHORTEST_SAFE_TOKEN: Final = 16

@@ -18,7 +18,7 @@ from typing import Final
 from dagy.server.errors import Refusal
 from dagy.server.limits import MAX_SNAPSHOT_BYTES
 from dagy.server.settings import OTHER_ORGS_FOLDER
-from dagy.spec.modules import package_root
+from dagy.spec.importing.modules import package_root
 from dagy.store.store import Store
 
 _NOT_THE_PROJECT: Final = frozenset({"node_modules", "__pycache__", "site-packages", OTHER_ORGS_FOLDER})

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
-from dagy.spec.expressions import parse, references
+from dagy.spec.expressions.templates import parse, references
 from dagy.spec.model import UNSET, FlowSpec, NodeSpec
 from dagy.spec.ports import is_map
 from dagy.spec.problems import InvalidFlow, Problem

@@ -18,10 +18,10 @@ from types import NoneType, UnionType
 from typing import Any, Final, Literal, Union, get_args, get_origin
 from uuid import UUID
 
+from dagy.fingerprints.reach import reachable
 from dagy.spec.literals import unwrap
 from dagy.spec.model import UNSET, FlowSpec, ParamSpec
 from dagy.spec.problems import InvalidFlow, Problem, shown, suggest
-from dagy.spec.reach import reachable
 from dagy.values.annotations import describe
 from dagy.values.shapes import is_model_class
 from dagy.values.tables import is_table

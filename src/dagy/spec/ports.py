@@ -17,7 +17,7 @@ from typing import Any, Final, get_args, get_origin, get_type_hints
 from dagy.nodes.base import FlowNode
 from dagy.nodes.connectors import ERROR_PORT, ConnectorDirection
 from dagy.nodes.registry import node_registry
-from dagy.spec.imports import import_target
+from dagy.spec.importing.targets import import_target
 from dagy.spec.model import UNSET, FlowSpec, NodeSpec, ParamSpec
 from dagy.spec.problems import InvalidFlow, Problem, suggest
 from dagy.values.annotations import port_types

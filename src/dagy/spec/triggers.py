@@ -9,8 +9,8 @@ from zoneinfo import ZoneInfo, available_timezones
 from cronsim import CronSim, CronSimError
 from pydantic import Field, ValidationError, field_validator, model_validator
 
-from dagy.spec.boundary import Boundary, Fault, faults_of
 from dagy.spec.model import FlowSpec
+from dagy.spec.model_errors import Boundary, Fault, faults_of
 from dagy.spec.problems import InvalidFlow, Problem, line_of, shown, suggest
 
 _CRON_ALIASES: Final = {

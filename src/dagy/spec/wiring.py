@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from enum import Enum, auto
 from typing import Any, Final, NamedTuple
 
-from dagy.spec.expressions import code_fields
+from dagy.spec.expressions.templates import code_fields
 from dagy.spec.model import UNSET, NodeSpec
 from dagy.spec.problems import KeyPath
 

@@ -14,13 +14,13 @@ from contextlib import suppress
 from hashlib import blake2b
 from typing import Any, Final
 
-from dagy.engine.definitions import Definition
-from dagy.engine.driver import drive
-from dagy.engine.lifecycle import new_run, store_run
-from dagy.engine.options import Options
-from dagy.engine.plan import Plan
+from dagy.engine.plan.definitions import Definition
+from dagy.engine.plan.model import Plan
+from dagy.engine.runtime.options import Options
+from dagy.engine.runtime.supervisor import drive
 from dagy.errors import DagyError
 from dagy.executors.local import start_thread
+from dagy.runs.lifecycle import new_run, store_run
 from dagy.sdk.tasks import context
 from dagy.spec.model import FlowSpec, NodeSpec, ParamSpec
 from dagy.store.runs import DEFAULT_ORG, Claim, RunRow, lease_seconds

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from dagy.sdk.flows import Flow
-from dagy.spec.modules import stop_if_importing
+from dagy.spec.importing.modules import stop_if_importing
 from dagy.store.store import StoreAddress, open_store
 from dagy.workflow import checkpoints
 from dagy.workflow.errors import CycleDetectedError, WorkflowEngineError, WorkflowValidationError

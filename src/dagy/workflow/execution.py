@@ -10,14 +10,14 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from dagy.engine.definitions import Definition
-from dagy.engine.driver import drive
-from dagy.engine.lifecycle import new_run, store_run
-from dagy.engine.options import Options
-from dagy.engine.plan import Block, Plan, Source, Step
+from dagy.engine.plan.definitions import Definition
+from dagy.engine.plan.model import Block, Plan, Source, Step
+from dagy.engine.runtime.options import Options
+from dagy.engine.runtime.supervisor import drive
 from dagy.errors import DagyError
 from dagy.executors.context import current_attempt
 from dagy.executors.protocol import Work
+from dagy.runs.lifecycle import new_run, store_run
 from dagy.spec.model import FlowSpec
 from dagy.store.runs import RunRow, RunState
 from dagy.store.store import MEMORY, open_store

@@ -15,7 +15,7 @@ from typing import Any
 from dagy.sdk.flows import Flow
 from dagy.sdk.tasks import context, module_name
 from dagy.sdk.tracing import Trace
-from dagy.spec.imports import import_target
+from dagy.spec.importing.targets import import_target
 from dagy.spec.model import FlowSpec, NodeSpec, ParamSpec
 from dagy.workflow.naming import flow_ids
 from dagy.workflow.sharing import inputs_of, keys_of, writes_of

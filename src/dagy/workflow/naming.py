@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Collection
 
+from dagy.spec.expressions.references import KEYWORDS
 from dagy.spec.model import RESERVED_NAMES
-from dagy.spec.references import KEYWORDS
 
 _REFUSED = RESERVED_NAMES | KEYWORDS
 _ODD = re.compile(r"\W", re.ASCII)

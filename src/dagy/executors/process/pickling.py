@@ -21,7 +21,7 @@ from typing import Any
 import cloudpickle
 
 from dagy.executors.process.project import import_root, project_file
-from dagy.spec import modules
+from dagy.spec.importing import modules
 from dagy.values import classes
 
 _CACHED_FUNCTION = type(functools.cache(len))

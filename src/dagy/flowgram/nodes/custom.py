@@ -18,7 +18,7 @@ from dagy.nodes import (
     RegistryError,
     node_registry,
 )
-from dagy.spec.imports import CALL, import_target
+from dagy.spec.importing.targets import CALL, import_target
 
 
 class Custom(Lowered):

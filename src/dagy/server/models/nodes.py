@@ -9,7 +9,7 @@ from pydantic import AfterValidator, AliasChoices, ConfigDict, Field, StringCons
 from dagy.nodes.connectors import ERROR_PORT, ConnectionCardinality, ConnectorDef, ConnectorDirection
 from dagy.nodes.metadata import ConfigFieldType, NodeCategory, NodeConfigField, SelectOption
 from dagy.server.models.common import Answer, AnyCase, Body, Page, Text
-from dagy.spec.imports import CALL
+from dagy.spec.importing.targets import CALL
 from dagy.values.types import DataType
 
 Identifier = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,63}$")]

@@ -6,12 +6,12 @@ from fastapi import APIRouter, Path, Request
 from starlette.responses import RedirectResponse, Response
 
 import dagy
+from dagy.server.access.gate import cookie_name
+from dagy.server.access.tokens import SESSION_SECONDS, Caller
 from dagy.server.errors import Refusal
-from dagy.server.gate import cookie_name
 from dagy.server.models.common import Page, page_of
 from dagy.server.models.system import Identity, NewToken, Secret, SecretValue, SignIn, Token, TokenRequest
 from dagy.server.routes.dependencies import Admin, Editor, Server, Viewer
-from dagy.server.tokens import SESSION_SECONDS, Caller
 
 router = APIRouter(tags=["access"])
 

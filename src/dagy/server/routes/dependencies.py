@@ -6,12 +6,12 @@ from typing import Annotated
 from fastapi import Depends, Query, Request
 from fastapi.dependencies.models import Dependant
 
+from dagy.server.access.gate import invalid_status
+from dagy.server.access.tokens import Caller
 from dagy.server.errors import Refusal
-from dagy.server.gate import invalid_status
 from dagy.server.limits import MAX_PAGE
 from dagy.server.models.common import Role
 from dagy.server.services import Services
-from dagy.server.tokens import Caller
 
 
 def _at_least(role: Role) -> Callable[[Request], Awaitable[Caller]]:

@@ -6,9 +6,10 @@ from typing import Annotated, Any, Final, Literal
 from fastapi import APIRouter, Depends, Header, Query, Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 
-from dagy.server import flow_views
+from dagy.server.access.gate import parse_json
 from dagy.server.errors import Refusal
-from dagy.server.gate import parse_json
+from dagy.server.flows import views as flow_views
+from dagy.server.inspector.answers import FlowReport
 from dagy.server.models.common import Document, Page, page_of
 from dagy.server.models.flows import (
     Exported,
@@ -20,7 +21,6 @@ from dagy.server.models.flows import (
     Validation,
 )
 from dagy.server.programs import masked
-from dagy.server.reports import FlowReport
 from dagy.server.routes.dependencies import Editor, Server, Viewer
 
 router = APIRouter(prefix="/flows", tags=["flows"])

@@ -9,8 +9,8 @@ from fastapi import APIRouter
 from dagy.nodes.connectors import ERROR_PORT, ConnectorDef, validate_connection
 from dagy.nodes.metadata import NodeCategory
 from dagy.nodes.registry import matches
-from dagy.server.catalogue import describe
 from dagy.server.errors import Refusal
+from dagy.server.flows.catalogue import describe
 from dagy.server.models.common import AnyCase, Page, page_of
 from dagy.server.models.nodes import (
     Category,

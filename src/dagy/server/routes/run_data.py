@@ -5,12 +5,12 @@ from typing import Annotated, Any, Final
 from fastapi import APIRouter, Depends, Header, Query
 from starlette.responses import Response, StreamingResponse
 
-from dagy.server import run_events
-from dagy.server.downloads import Format, download
 from dagy.server.models.common import Page
 from dagy.server.models.runs import Logs, NodeDetails, NodeRecord, NodeState, Preview, RunDetails
 from dagy.server.routes.dependencies import Limit, Offset, Server, Viewer
-from dagy.server.run_views import Side
+from dagy.server.run_views import events as run_events
+from dagy.server.run_views.documents import Side
+from dagy.server.run_views.downloads import Format, download
 from dagy.store.runs import RunRow
 from dagy.values.jsonform import preview
 

@@ -17,8 +17,8 @@ from dagy.server.models.common import Page, moment, page_of
 from dagy.server.models.runs import RunReceipt
 from dagy.server.models.schedules import BackfilledTick, BackfillRequest, Schedule, SchedulePreview
 from dagy.server.routes.dependencies import Editor, Runner, Server, Viewer
-from dagy.spec.boundary import faults_of
 from dagy.spec.literals import write_data
+from dagy.spec.model_errors import faults_of
 from dagy.spec.triggers import ScheduleTrigger
 
 router = APIRouter(tags=["triggers"])

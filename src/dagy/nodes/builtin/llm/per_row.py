@@ -28,7 +28,7 @@ from dagy.nodes.builtin.llm.replies import ReplyRejected
 from dagy.nodes.builtin.llm.session import Model, Session
 from dagy.nodes.builtin.llm.settings import PROVIDER_HELP, ModelSettings, ProviderName, RowSettings
 from dagy.nodes.builtin.llm.texts import TEXTS_IN, Texts
-from dagy.nodes.builtin.text_splitter import split_text
+from dagy.nodes.builtin.transforms.text_splitter import split_text
 from dagy.nodes.typed import NodeConfig, TypedNode, setting
 
 

@@ -1,0 +1,1 @@
+"""What a run does next. It decides, and does nothing."""

@@ -1,0 +1,55 @@
+"""The join rule: whether a node whose edges have all settled runs, and with which arguments."""
+
+from __future__ import annotations
+
+from dagy.engine.machine.scopes import BLOCKED, SKIPPED, Job, Scope
+from dagy.engine.plan.model import After
+from dagy.executors.arguments import realize
+
+
+def skip_reason(job: Job) -> str | None:
+    """Why the node is skipped. If it is not, its inputs and config are filled in. An expression may raise."""
+    step, scope = job.step, job.scope
+    if scope.failure is not None and any(scope.results[index] is BLOCKED for index in step.upstream):
+        return "upstream_failed"
+    if step.after or step.after_any:
+        live = [edge for edge in step.after_any if _is_live(edge, scope)]
+        if (step.after_any and not live) or not all(_is_live(edge, scope) for edge in step.after):
+            return "after_dead"
+        for edge in (*step.after, *live):
+            source = scope.outer(edge.up)
+            if edge.source in source.fresh:
+                job.stale = source.prefix + source.block.steps[edge.source].name
+
+    any_live = False
+    for port, binding, is_edge, required in step.inputs:
+        argument = binding.read(scope)
+        if argument is not None:
+            job.inputs[port] = argument
+            any_live = any_live or is_edge
+        elif required or not is_edge:
+            return "input_dead" if is_edge else "reference_dead"
+    if step.has_edges and not any_live:
+        return "input_dead"
+
+    if step.when is not None:
+        condition = step.when.read(scope)
+        if condition is None:
+            return "reference_dead"
+        if not realize(condition, scope.run.codec, scope.run.secrets):
+            return "when_false"
+    for name, binding in step.config:
+        argument = binding.read(scope)
+        if argument is None:
+            return "reference_dead"
+        job.config[name] = argument
+    return None
+
+
+def _is_live(edge: After, scope: Scope) -> bool:
+    outputs = scope.outer(edge.up).results[edge.source]
+    assert outputs is not None
+    if edge.port in outputs:
+        return True
+    # A bare name also counts a node that succeeded without a result, or on any port of a branch.
+    return edge.bare and outputs is not SKIPPED and "error" not in outputs and not (edge.port and outputs)

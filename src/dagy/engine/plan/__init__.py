@@ -1,0 +1,1 @@
+"""A flow compiled for running: all that does not depend on a run."""

@@ -1,0 +1,146 @@
+"""Compiled settings. Reading one in a scope gives its argument, or None where it is dead."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from dagy.engine.machine.scopes import Scope
+from dagy.executors.arguments import Argument, Computed, Converted, Fields, Items, Secret, realize
+from dagy.spec.expressions.templates import Expression
+from dagy.values.codec import NULL, pack
+
+
+class Binding(Protocol):
+    def read(self, scope: Scope) -> Argument | None: ...
+
+
+def value_of(binding: Binding | None, scope: Scope) -> Any:
+    """The decoded value; None where the binding is absent or dead."""
+    argument = None if binding is None else binding.read(scope)
+    return None if argument is None else realize(argument, scope.run.codec, scope.run.secrets)
+
+
+@dataclass(slots=True)
+class Fixed:
+    argument: Argument
+
+    def read(self, scope: Scope) -> Argument:
+        return self.argument
+
+
+@dataclass(slots=True, eq=False)
+class Literal:
+    """A constant that each run encodes for itself, since it may need that run's blobs or secrets."""
+
+    value: Any
+
+    def read(self, scope: Scope) -> bytes:
+        constants = scope.run.constants
+        if self not in constants:
+            constants[self] = scope.run.codec.encode(self.value)
+        return constants[self]
+
+
+def constant(value: Any) -> Binding:
+    return Fixed(pack(value)) if value is None or type(value) in (bool, int, float) else Literal(value)
+
+
+def secret(name: str, optional: bool) -> Binding:
+    return Fixed(Secret(name, optional))
+
+
+@dataclass(slots=True)
+class Output:
+    up: int
+    source: int
+    port: str
+
+    def read(self, scope: Scope) -> bytes | None:
+        outputs = (scope.outer(self.up) if self.up else scope).results[self.source]
+        return outputs.get(self.port) if outputs else None
+
+
+@dataclass(slots=True)
+class Variable:
+    up: int
+    name: str
+
+    def read(self, scope: Scope) -> bytes:
+        return (scope.outer(self.up) if self.up else scope).variables[self.name]
+
+
+@dataclass(slots=True)
+class RunFact:
+    name: str | None
+
+    def read(self, scope: Scope) -> bytes:
+        return pack(scope.run.facts[self.name] if self.name else dict(scope.run.facts))
+
+
+@dataclass(slots=True)
+class Formula:
+    expression: Expression
+    sources: list[Binding]
+
+    def read(self, scope: Scope) -> Computed | None:
+        values = [source.read(scope) for source in self.sources]
+        if None in values:
+            for value, reference in zip(values, self.expression.references, strict=True):
+                if value is None and not reference.guarded:
+                    return None
+        return Computed(self.expression, values)
+
+
+@dataclass(slots=True)
+class ListBinding:
+    items: list[Binding]
+    drops_dead: bool = False  # as the edges into a many-port do
+
+    def read(self, scope: Scope) -> Items | None:
+        live = [value for item in self.items if (value := item.read(scope)) is not None]
+        return Items(live) if len(live) == len(self.items) or (self.drops_dead and live) else None
+
+
+@dataclass(slots=True)
+class DictBinding:
+    items: dict[Any, Binding]
+
+    def read(self, scope: Scope) -> Fields | None:
+        live = {key: value for key, item in self.items.items() if (value := item.read(scope)) is not None}
+        return Fields(live) if len(live) == len(self.items) else None
+
+
+@dataclass(slots=True)
+class OrNull:
+    source: Binding
+
+    def read(self, scope: Scope) -> Argument:
+        return self.source.read(scope) or NULL
+
+
+@dataclass(slots=True)
+class Converting:
+    source: Binding
+    convert: Callable[[Any], Any]
+
+    def read(self, scope: Scope) -> Converted | None:
+        value = self.source.read(scope)
+        return None if value is None else Converted(value, self.convert)
+
+
+@dataclass(slots=True)
+class Cases:
+    """A branch's cases. Those after the first that holds are not evaluated, as with `elif`."""
+
+    cases: list[tuple[Binding, str]]
+
+    def read(self, scope: Scope) -> bytes | None:
+        for condition, port in self.cases:
+            argument = condition.read(scope)
+            if argument is None:
+                return None
+            if realize(argument, scope.run.codec, scope.run.secrets):
+                return pack([{"when": True, "port": port}])
+        return pack([])

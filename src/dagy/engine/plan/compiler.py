@@ -1,0 +1,394 @@
+"""Compile a FlowSpec into a Plan, working out once all that does not depend on a run."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from dagy.engine.plan import bindings
+from dagy.engine.plan.bindings import Binding
+from dagy.engine.plan.definitions import Definition
+from dagy.engine.plan.model import Block, EachBody, Input, Plan, Source, Step, SubflowBody, WhileBody
+from dagy.engine.plan.names import Level
+from dagy.engine.plan.spending import records_usage
+from dagy.executors.protocol import Work
+from dagy.executors.work import is_blocking
+from dagy.nodes.base import FlowNode
+from dagy.spec.expressions.templates import (
+    Constant,
+    Edge,
+    ListOf,
+    Template,
+    code_fields,
+    parse,
+    parse_config,
+    references,
+)
+from dagy.spec.importing.targets import import_target
+from dagy.spec.literals import unwrap
+from dagy.spec.model import TASK_OPTIONS, UNSET, FlowSpec, NodeSpec
+from dagy.spec.ports import ANY_PORT, Port, Ports, is_map, node_class, ports_of, ports_outside
+from dagy.spec.problems import InvalidFlow
+from dagy.spec.validation.flow_rules import validate
+from dagy.spec.wiring import variables_inside
+from dagy.values.annotations import adapter
+from dagy.values.tables import is_table, to_arrow
+from dagy.values.types import DataType, converter
+
+_CONTROL_MODULE = "dagy.nodes.builtin.control"
+Convert = Callable[[Any], Any]
+
+
+def compile_plan(spec: FlowSpec) -> Plan:
+    """Raises InvalidFlow, with every error that validation finds."""
+    if errors := [problem for problem in validate(spec) if problem.severity == "error"]:
+        raise InvalidFlow(errors)
+    compiler = _Compiler()
+    block = compiler.flow(spec, "", _Inherited(None, True, False, spec.name))
+    _trace_failures(block, False, 0 if spec.fail_fast else None)
+    if spec.budget:
+        spending = list(map(records_usage, compiler.sources))
+        for step in compiler.steps.values():
+            step.spends = step.work is not None and spending[step.code]
+    return Plan(spec, block, compiler.steps, compiler.sources, Definition.of(spec))
+
+
+@dataclass(frozen=True, slots=True)
+class _Inherited:
+    """The options that a loop or sub-flow hands down to the nodes inside it."""
+
+    executor: str | None
+    reuse: bool
+    pickle: bool
+    root: str  # the name of the outermost flow
+
+    def inside(self, node: NodeSpec) -> _Inherited:
+        executor = node.executor or (node.flow and node.flow.executor) or self.executor
+        return _Inherited(executor, self.reuse and node.reuse, self.pickle or node.pickle, self.root)
+
+
+@dataclass(frozen=True, slots=True)
+class _Function:
+    """What the nodes that call one function have in common."""
+
+    target: Callable[..., Any]
+    is_async: bool
+    positional: tuple[tuple[str, Any], ...]
+    adapters: dict[str, Convert]
+    paths: frozenset[str]  # inputs annotated as Path
+    code: int
+
+
+class _Compiler:
+    def __init__(self) -> None:
+        self.steps: dict[str, Step] = {}
+        self.sources: list[Source] = []
+        self._source_numbers: dict[tuple[Any, ...], int] = {}
+        self._functions: dict[int, _Function] = {}
+        self._folders: dict[int, Path] = {}
+
+    def flow(self, spec: FlowSpec, prefix: str, inherited: _Inherited) -> Block:
+        self._folders[id(spec)] = spec.folder
+        level = Level(spec)
+        self._fill(level, spec.nodes, prefix, inherited)
+        level.block.outputs = {name: level.output(value) for name, value in spec.outputs.items()}
+        return level.block
+
+    def _fill(self, level: Level, nodes: dict[str, NodeSpec], prefix: str, inherited: _Inherited) -> None:
+        declared = [ports_of(node, level.flow) for node in nodes.values()]
+        steps = level.block.steps = [Step(index, name, prefix + name) for index, name in enumerate(nodes)]
+        for step, node, ports in zip(steps, nodes.values(), declared, strict=True):
+            level.nodes[step.name] = step, ports_outside(node, ports)
+        for step, node, ports in zip(steps, nodes.values(), declared, strict=True):
+            level.reader = self.steps[step.address] = step
+            step.when = level.setting(node.when)
+            if node.after or node.after_any:
+                step.after = tuple(map(level.after, node.after))
+                step.after_any = tuple(map(level.after, node.after_any))
+            if is_map(node):
+                self._map(step, node, ports, level, inherited)
+            elif node.type == "loop":
+                self._loop(step, node, level, inherited.inside(node))
+            else:
+                self._single(step, node, ports, level, inherited)
+        level.reader = None
+        _count_upstream(level.block)
+
+    def _single(self, step: Step, node: NodeSpec, ports: Ports, level: Level, inherited: _Inherited) -> None:
+        node = _with_task_options(node)
+        step.timeout = node.timeout_seconds
+        if node.flow is not None:
+            self._subflow(step, node, ports, level, inherited.inside(node))
+            return
+        flow = level.flow
+        work = step.work = Work(
+            None, node.type, False, False, flow.name, flow.version, self._folders[id(flow)], node.retries
+        )
+        work.timeout, work.resources = node.timeout_seconds, node.resources
+        work.pickle = node.pickle or inherited.pickle
+        paths: frozenset[str] = frozenset()
+        if (cls := node_class(node)) is not None:
+            self._node_class(step, work, cls, node, ports, level)
+        else:
+            function = self._functions.get(id(node.target)) or self._function(node.target, ports)
+            work.target, work.is_async, work.positional = (
+                function.target,
+                function.is_async,
+                function.positional,
+            )
+            work.adapters, step.code, paths = function.adapters, function.code, function.paths
+        self._inputs(step, node, ports, level, paths, work.folder)
+        step.retries, step.retry_delay = node.retries, node.retry_delay_seconds
+        step.cache, step.reuse = node.cache, node.reuse and inherited.reuse
+        step.executor = node.executor or inherited.executor
+        step.needs_process |= work.timeout is not None and not work.is_async
+        if node.concurrency_limit:
+            # A function's limit holds over all the nodes that call it, as the author of a task expects.
+            name = (work.folder, node.call) if node.call else (work.folder, inherited.root, step.address)
+            step.limit = (*name, node.concurrency_limit), node.concurrency_limit
+
+    def _function(self, target: Any, ports: Ports) -> _Function:
+        function = getattr(target, "plain_function", target)  # a task, outside a flow, only passes calls on
+        positional: tuple[tuple[str, Any], ...] = ()
+        with suppress(TypeError, ValueError):
+            parameters = inspect.signature(function).parameters.values()
+            positional = tuple((p.name, p.default) for p in parameters if p.kind is p.POSITIONAL_ONLY)
+        annotations = {name: port.annotation for name, port in ports.inputs.items()}
+        self._functions[id(target)] = described = _Function(
+            function,
+            inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__),
+            positional,
+            {name: adapt for name, annotation in annotations.items() if (adapt := adapter(annotation))},
+            frozenset(name for name, annotation in annotations.items() if _is_path(annotation)),
+            self._source((function,), ""),
+        )
+        return described
+
+    def _node_class(
+        self, step: Step, work: Work, cls: type[FlowNode], node: NodeSpec, ports: Ports, level: Level
+    ) -> None:
+        work.target, work.is_node, work.is_async = cls, True, not is_blocking(cls)
+        work.node_type, work.ports = cls.metadata().node_type, frozenset(ports.outputs)
+        work.adapters = {
+            name: _as_arrow for name, port in ports.inputs.items() if DataType.DATAFRAME in port.types
+        }
+        step.needs_process = cls.isolated
+        step.is_control = cls.__module__ == _CONTROL_MODULE
+        if step.is_control:
+            work.timeout = None  # a wait's timeout is a deadline, which the machine keeps
+        step.reads_files = cls.source_files.__func__ is not FlowNode.source_files.__func__  # type: ignore[attr-defined]
+        templates = parse_config(node, level.variables)
+        config = {name: level.bind(template) for name, template in sorted(templates.items())}
+        if step.is_control and node.type == "branch" and isinstance(cases := node.config["cases"], list):
+            config["cases"] = bindings.Cases(
+                [(level.bind(parse(case["when"], level.variables)), case["port"]) for case in cases]
+            )
+        step.config = tuple(config.items())
+        step.code_fields = code_fields(node) & templates.keys()
+        texts = [_without_comments(unwrap(node.config[name]), node) for name in sorted(step.code_fields)]
+        objects: tuple[Any, ...] = (cls,)
+        if node.type == "task" and isinstance(path := templates.get("import_path"), Constant) and path.value:
+            objects += (import_target(path.value, work.folder),)
+        step.code = self._source(objects, "\0".join(texts))
+
+    def _source(self, objects: tuple[Any, ...], text: str) -> int:
+        number = self._source_numbers.setdefault((*map(id, objects), text), len(self.sources))
+        if number == len(self.sources):
+            self.sources.append(Source(objects, text))
+        return number
+
+    def _inputs(
+        self, step: Step, node: NodeSpec, ports: Ports, level: Level, paths: frozenset[str], folder: Path
+    ) -> None:
+        inputs, work = [], step.work
+        for name in sorted(node.inputs):
+            port = ports.input(name) or ANY_PORT
+            template = parse(node.inputs[name], level.variables)
+            if port.many and isinstance(template, ListOf):
+                edges = [_converting(*_edge(item, port, level)) for item in template.items]
+                binding = edges[0] if len(edges) == 1 else bindings.ListBinding(edges, drops_dead=True)
+                is_edge = any(isinstance(item, Edge) and _is_node(item, level) for item in template.items)
+            else:
+                binding, convert = _edge(template, port, level)
+                is_edge = isinstance(template, Edge) and _is_node(template, level)
+                if work is None:
+                    binding = _converting(binding, convert)
+                elif convert is not None:  # done by the worker, so the converted form is never stored
+                    adapt = work.adapters.get(name)
+                    work.adapters = {
+                        **work.adapters,
+                        name: partial(_both, convert, adapt) if adapt else convert,
+                    }
+            if work is not None and port.many and _has_several(template, node.type):
+                work.fan_in |= {name}
+            if name in paths:
+                binding = bindings.Converting(binding, partial(_as_path, folder))
+            step.has_edges |= is_edge
+            inputs.append(Input(name, binding, is_edge, port.required))
+        step.inputs = tuple(inputs)
+
+    def _subflow(self, step: Step, node: NodeSpec, ports: Ports, level: Level, inherited: _Inherited) -> None:
+        assert node.flow is not None
+        params = node.flow.params
+        paths = frozenset(name for name, param in params.items() if param.type == "path")
+        self._inputs(step, node, ports, level, paths, level.flow.folder)
+        defaults = {}
+        for name, param in params.items():
+            if param.default is not UNSET:
+                default = unwrap(param.default)
+                defaults[name] = bindings.constant(
+                    _as_path(node.flow.folder, default) if name in paths else default
+                )
+        step.body = SubflowBody(
+            self.flow(node.flow, f"{step.address}/", inherited), defaults, node.flow.fail_fast
+        )
+
+    def _map(self, step: Step, node: NodeSpec, ports: Ports, level: Level, inherited: _Inherited) -> None:
+        inner = Level(level.flow, level, frozenset({node.as_, "index"}))
+        only = inner.reader = self.steps[step.address] = Step(0, "", step.address)
+        self._single(only, node, ports, inner, inherited)
+        only.has_edges = False  # the item is a live input
+        inner.reader, inner.block.steps, inner.nodes[step.name] = None, [only], (only, ports)
+        _count_upstream(inner.block)
+        names = [name for name in ports.outputs if name not in ("error", "failed")]
+        inner.block.outputs = {name: bindings.OrNull(bindings.Output(0, 0, name)) for name in names}
+        # What would skip every item skips the map, rather than giving a list of nulls.
+        shared = {
+            given.port: template
+            for given in only.inputs
+            if (given.required or not given.is_edge)
+            and not (ports.input(given.port) or ANY_PORT).many
+            and not isinstance(template := parse(node.inputs[given.port], inner.variables), Constant)
+            and not any(reference.name in inner.own_variables for reference in references(template))
+        }
+        step.inputs = tuple(Input(name, level.bind(value), False, True) for name, value in shared.items())
+        self._each(step, node, level, inner, sequential=False)
+
+    def _loop(self, step: Step, node: NodeSpec, level: Level, inherited: _Inherited) -> None:
+        step.timeout = node.timeout_seconds
+        over_items = node.for_each is not UNSET
+        inner = Level(level.flow, level, variables_inside(node, frozenset()))
+        self._fill(inner, node.nodes, f"{step.address}/", inherited)
+        state = tuple((k, level.bind(parse(v, level.variables))) for k, v in (node.state or {}).items())
+        following = {name: inner.bind(parse(value, inner.variables)) for name, value in node.next.items()}
+        if over_items:
+            inner.block.outputs = {name: inner.output(value) for name, value in node.outputs.items()}
+            body = self._each(step, node, level, inner, sequential=node.concurrency is None)
+            step.config += tuple((f"state.{name}", binding) for name, binding in state)
+            body.next = None if node.state is None else following
+            return
+        step.config = state
+        step.body = WhileBody(
+            inner.block,
+            inner.setting(node.break_if),
+            inner.setting(node.continue_if),
+            inner.setting(node.while_),
+            following,
+            node.max_iterations or 0,
+        )
+
+    def _each(self, step: Step, node: NodeSpec, level: Level, inner: Level, *, sequential: bool) -> EachBody:
+        step.config = (("for_each", level.bind(parse(node.for_each, level.variables))),)
+        step.body = EachBody(
+            inner.block,
+            inner.setting(node.break_if),
+            inner.setting(node.continue_if),
+            node.as_,
+            replace(inner, nodes={}).setting(node.key),
+            _concurrency(node),
+            sequential,
+            node.keep_going,
+        )
+        return step.body
+
+
+def _with_task_options(node: NodeSpec) -> NodeSpec:
+    """A `call:` that names a task takes the task's options, where the node gives none of its own."""
+    options = getattr(node.target, "node_options", None)
+    if not options:
+        return node
+    usual = NodeSpec()
+    unset = (
+        key for key in TASK_OPTIONS if key not in node.stated and getattr(node, key) == getattr(usual, key)
+    )
+    return replace(node, **{key: options[key] for key in unset if key in options})
+
+
+def _concurrency(node: NodeSpec) -> int | None:
+    """A loop or a sub-flow makes no attempts of its own, so its `concurrency_limit` bounds its items."""
+    limit = node.concurrency_limit if node.type in ("loop", "subflow") else 0
+    return min(filter(None, (node.concurrency, limit)), default=None)
+
+
+def _count_upstream(block: Block) -> None:
+    block.upstream_counts = [len(step.upstream) for step in block.steps]
+    block.roots = [step for step in block.steps if not step.upstream]
+
+
+def _trace_failures(block: Block, handled: bool, stops_up: int | None) -> None:
+    """Work out, for each step, how far its failure travels."""
+    for step in block.steps:
+        step.handled = handled or step.catches
+        step.stops_up = None if step.catches else stops_up
+        if (body := step.body) is not None:
+            fails_fast = isinstance(body, SubflowBody) and body.fail_fast
+            keeps_going = isinstance(body, EachBody) and body.keep_going
+            outward = None if keeps_going or step.stops_up is None else step.stops_up + 1
+            _trace_failures(body.block, step.handled or keeps_going, outward or (0 if fails_fast else None))
+
+
+def _is_node(edge: Edge, level: Level) -> bool:
+    name = edge.reference.name
+    return name not in level.variables and name not in ("params", "secrets", "run")
+
+
+def _has_several(template: Template, node_type: str) -> bool:
+    """Whether a many-port's value is a list of edges' values. To a merge, a list of constants is one."""
+    if isinstance(template, Constant):
+        return node_type == "merge" and isinstance(template.value, list)
+    return isinstance(template, ListOf) and len(template.items) > 1
+
+
+def _edge(template: Template, target: Port, level: Level) -> tuple[Binding, Convert | None]:
+    if not isinstance(template, Edge):
+        return level.bind(template), None
+    binding, source = level.resolve(template.reference)
+    if source.annotation is not Any and target.annotation is not Any:
+        return binding, None  # between annotated functions only table forms are converted
+    return binding, converter(source.types, target.types)
+
+
+def _converting(binding: Binding, convert: Convert | None) -> Binding:
+    return binding if convert is None else bindings.Converting(binding, convert)
+
+
+def _both(first: Convert, second: Convert, value: Any) -> Any:
+    return second(first(value))
+
+
+def _as_arrow(value: Any) -> Any:
+    if type(value) is list and any(map(is_table, value)):  # from a many-port
+        return [_as_arrow(item) for item in value]
+    return to_arrow(value) if is_table(value) else value
+
+
+def _is_path(annotation: Any) -> bool:
+    return annotation in (Path, Path | None)
+
+
+def _as_path(folder: Path, value: Any) -> Any:
+    return Path(os.path.abspath(folder / os.path.expanduser(value))) if isinstance(value, str) else value
+
+
+def _without_comments(code: Any, node: NodeSpec) -> str:
+    if node.type in ("task", "pandas_transform") and node.config.get("language", "python") == "python":
+        with suppress(SyntaxError, TypeError, ValueError, RecursionError):
+            return ast.unparse(ast.parse(code))
+    return repr(code)

@@ -1,0 +1,131 @@
+"""A flow compiled for running. A plan never changes, so any number of runs can share one."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from dagy.engine.plan.bindings import Binding
+    from dagy.engine.plan.definitions import Definition
+    from dagy.executors.protocol import Work
+    from dagy.spec.model import FlowSpec
+
+
+class Input(NamedTuple):
+    port: str
+    binding: Binding
+    is_edge: bool
+    required: bool
+
+
+class After(NamedTuple):
+    """An edge that carries order and no data."""
+
+    up: int  # how many scopes out the source is
+    source: int
+    port: str | None  # None: any but `error`
+    bare: bool  # written without a port
+
+
+@dataclass(slots=True, eq=False)
+class Step:
+    """One node. It either does `work`, or opens the scopes of a `body`."""
+
+    index: int
+    name: str  # what it adds to its scope's path: nothing for the one step of a map's iteration
+    address: str  # its path without indexes
+    work: Work | None = None
+    body: Body | None = None
+
+    upstream: set[int] = field(default_factory=set)
+    dependants: list[int] = field(default_factory=list)
+    when: Binding | None = None
+    after: tuple[After, ...] = ()
+    after_any: tuple[After, ...] = ()
+    inputs: tuple[Input, ...] = ()
+    has_edges: bool = False
+    config: tuple[tuple[str, Binding], ...] = ()
+
+    retries: int = 0
+    retry_delay: float = 0.0
+    timeout: float | None = None
+    catches: bool = False  # its error port is wired
+    handled: bool = False  # its failure stops at an error port or a `keep_going` loop
+    stops_up: int | None = None  # how many scopes out a `fail_fast` flow is, which its failure stops
+
+    executor: str | None = None
+    needs_process: bool = False
+    is_control: bool = False
+    spends: bool = False  # its code records token usage; looked for only if the flow has a budget
+    limit: tuple[tuple[Any, ...], int] | None = None  # the name and size of its concurrency limit
+
+    cache: bool = False
+    reuse: bool = True
+    code: int = 0  # which of the plan's `sources` it runs
+    code_fields: frozenset[str] = frozenset()
+    reads_files: bool = False
+
+
+@dataclass(slots=True, eq=False)
+class Block:
+    """The nodes of one scope: a flow, or one iteration of a loop."""
+
+    steps: list[Step] = field(default_factory=list)
+    roots: list[Step] = field(default_factory=list)
+    upstream_counts: list[int] = field(default_factory=list)
+    outputs: dict[str, Binding] = field(default_factory=dict)
+
+
+@dataclass(slots=True, eq=False)
+class SubflowBody:
+    block: Block
+    defaults: dict[str, Binding]
+    fail_fast: bool
+
+
+@dataclass(slots=True, eq=False)
+class LoopBody:
+    block: Block
+    break_if: Binding | None
+    continue_if: Binding | None
+
+
+@dataclass(slots=True, eq=False)
+class EachBody(LoopBody):
+    """The items are the step's `for_each` setting."""
+
+    item_name: str
+    key: Binding | None
+    concurrency: int | None  # None: as many at once as the engine allows
+    sequential: bool  # even a waiting iteration holds up the next
+    keep_going: bool
+    next: dict[str, Binding] | None = None  # if it carries a state, which starts as its `state.*` settings
+
+
+@dataclass(slots=True, eq=False)
+class WhileBody(LoopBody):
+    """The first state is the step's settings."""
+
+    condition: Binding | None
+    next: dict[str, Binding]
+    max_iterations: int
+
+
+Body = SubflowBody | EachBody | WhileBody
+
+
+class Source(NamedTuple):
+    """What a step's code fingerprint is made from."""
+
+    objects: tuple[Any, ...]  # functions and classes
+    text: str  # inline code, SQL or shell text
+
+
+@dataclass(eq=False)
+class Plan:
+    spec: FlowSpec
+    block: Block
+    steps: dict[str, Step]  # by address; for a map, the step of its iterations
+    sources: list[Source]
+    definition: Definition

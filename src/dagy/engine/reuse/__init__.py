@@ -1,0 +1,1 @@
+"""Which earlier results still hold."""

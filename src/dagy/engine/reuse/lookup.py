@@ -1,0 +1,122 @@
+"""Find a result that a job need not compute: in the run that this one reruns, or in the cache."""
+
+from __future__ import annotations
+
+import threading
+from collections import Counter
+from itertools import takewhile
+
+from dagy.engine.history import History
+from dagy.engine.machine.scopes import Job, Outputs, address_of
+from dagy.engine.reuse.keys import CODE, CONFIG, CONTENT, INPUTS, RENEWAL
+from dagy.nodes.execution import NodeState
+from dagy.store.runs import RunRow
+from dagy.store.store import Store
+
+_OUTCOMES = {
+    NodeState.FAILED: "it failed",
+    NodeState.TIMED_OUT: "it timed out",
+    NodeState.SKIPPED: "it was skipped",
+}
+
+
+class Reuse:
+    def __init__(self, store: Store, run: RunRow, own: History) -> None:
+        self._cache = store.cache
+        self._org = run.org
+        self._reads_cache = not run.meta.get("no_cache")
+        earlier = list(takewhile(bool, map(store.runs.find, run.meta.get("reuses", ()))))
+        histories = (History().add(store.runs.read(row)) for row in earlier if row)
+        self.has_earlier = bool(earlier)
+        self._earlier = next(histories, History())
+        self._inherited: set[tuple[str, bytes]] = set()
+        for older in histories:
+            self._inherit(older)
+
+        # An item that has moved in its list is found by its key, if no other item had that key.
+        results = [
+            ((address_of(path), trace.key), trace.outputs)
+            for path, trace in self._earlier.nodes.items()
+            if trace.outputs is not None and trace.key
+        ]
+        counts = Counter(name for name, _ in results)
+        self._unique = {name: outputs for name, outputs in results if counts[name] == 1}
+        self._taken = {(address_of(path), trace.key) for path, trace in own.nodes.items() if trace.reused}
+        self._lock = threading.Lock()
+
+    def _inherit(self, older: History) -> None:
+        """Take an older run's word for the nodes that no later one attempted."""
+        nodes = self._earlier.nodes
+        known = {(address_of(path), trace.key) for path, trace in nodes.items()}
+        for path, trace in older.nodes.items():
+            name, later = (address_of(path), trace.key), nodes.get(path)
+            is_untouched = later is None or not (later.attempts or later.reused)
+            if is_untouched and (trace.attempts or trace.reused) and not (trace.key and name in known):
+                nodes[path] = trace
+                self._inherited.add(name)
+
+    def find(self, job: Job) -> Outputs | None:
+        outputs = self.from_earlier_run(job)
+        if outputs is None and self.may_read_cache(job):
+            return self._cache.get(self._org, job.key[CONTENT])
+        return outputs
+
+    def from_earlier_run(self, job: Job) -> Outputs | None:
+        if not self.has_earlier or not job.step.reuse or job.stale is not None:
+            return None
+        name = job.step.address, job.key
+        if name in self._inherited and _is_ordered(job):
+            return None  # what it comes after may have run again since
+        if name in self._unique:
+            with self._lock:  # one earlier side effect cannot stand for two
+                first = name not in self._taken
+                self._taken.add(name)
+            return self._unique[name] if first else None
+        trace = self._earlier.nodes.get(job.path)
+        return trace.outputs if trace is not None and trace.key == job.key else None
+
+    def may_read_cache(self, job: Job) -> bool:
+        return job.step.cache and job.step.reuse and self._reads_cache and not job.key[RENEWAL]
+
+    def is_cached(self, job: Job) -> bool:
+        return self.may_read_cache(job) and self._cache.has(self._org, job.key[CONTENT])
+
+    def keep(self, job: Job, outputs: dict[str, bytes]) -> None:
+        self._cache.put(self._org, job.key[CONTENT], outputs)
+
+    def earlier_step(self, job: Job, key: str, identity: bytes) -> bytes | None:
+        """A `context.step` that the node got through in the earlier run, before it stopped."""
+        recorded = self._earlier.steps.get(job.path, {}).get(key)
+        usable = recorded is not None and recorded[0] == identity and job.step.reuse and job.stale is None
+        return recorded[1] if recorded and usable else None
+
+    def certain_change(self, job: Job, code: bytes | None) -> str | None:
+        """Why the earlier result is of no use whatever the inputs are, if that is so."""
+        trace = self._earlier.nodes.get(job.path)
+        if not job.step.reuse:
+            return "it has `reuse: false`"
+        if trace is None:
+            return "it has not run before"
+        if trace.outputs is None:
+            return f"{_OUTCOMES.get(trace.state, 'it did not finish')} last time"
+        return "its code changed" if code is not None and trace.key[CODE] != code else None
+
+    def why_not(self, job: Job, renewed: bytes) -> str:
+        """Why the earlier run has no result for the job. `renewed` marks this rerun's own `--from`."""
+        if renewed and job.key[RENEWAL] == renewed:
+            return "--from asks for it"
+        if reason := self.certain_change(job, None):
+            return reason
+        key, pieces = self._earlier.nodes[job.path].key, {"code": CODE, "config": CONFIG, "inputs": INPUTS}
+        if changed := [name for name, piece in pieces.items() if key[piece] != job.key[piece]]:
+            return f"its {' and '.join(changed)} changed"
+        if job.stale:
+            return f"it comes after {job.stale}, which runs again"
+        if (job.step.address, job.key) in self._inherited and _is_ordered(job):
+            return "it did not run last time"
+        return "another item took its result"
+
+
+def _is_ordered(job: Job) -> bool:
+    around = (scope.container.job.step for scope in job.scope.lineage() if scope.container)
+    return any(step.after or step.after_any for step in (job.step, *around))

@@ -1,0 +1,118 @@
+"""Say what a rerun would reuse and what it would run, by taking the machine through it without any work."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from dagy.engine.executor_choice import default_place, place_of
+from dagy.engine.history import History
+from dagy.engine.machine.machine import Machine
+from dagy.engine.machine.scopes import Job, Scope
+from dagy.engine.plan.model import Plan, Step
+from dagy.engine.reuse.keys import Preparer, Renewal
+from dagy.engine.reuse.lookup import Reuse
+from dagy.engine.run_facts import setting_of
+from dagy.executors.protocol import Done, Waiting
+from dagy.store.runs import RunRow
+from dagy.store.store import Store
+from dagy.values.codec import NULL
+
+Action = Literal["reuse", "run", "maybe", "skip"]
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    path: str
+    action: Action  # "maybe": it follows a node that runs, and is reused if its inputs come out the same
+    reason: str
+
+
+def preview(store: Store, run: RunRow, plan: Plan) -> list[Verdict]:
+    """`run` is a rerun that has not been stored. Loops and sub-flows show as the nodes inside them."""
+    return _Preview(store, run, plan).verdicts()
+
+
+class _Preview:
+    def __init__(self, store: Store, run: RunRow, plan: Plan) -> None:
+        facts, surroundings = setting_of(store, run, plan)
+        renewals = run.meta.get("renewals", ())
+        self._machine = Machine(plan, run.params, surroundings, {}, previewing=True)
+        self._preparer = Preparer(plan, facts, surroundings.secrets, renewals)
+        self._reuse = Reuse(store, run, History())
+        self._renewal = next((Renewal(plan, path, of) for path, of in renewals if of == run.id), None)
+        self._place = default_place(run, plan)
+        self._found: dict[str, Verdict] = {}
+
+    def verdicts(self) -> list[Verdict]:
+        machine = self._machine
+        machine.start()
+        while machine.ready:
+            jobs, machine.ready = machine.ready, []
+            for job in jobs:
+                self._judge(job)
+        for kind, path, _, _, detail in machine.entries:
+            if kind == "skipped":
+                self._note(path, "skip", _SKIPS[detail])
+            elif kind == "failed" and path not in self._found:
+                self._note(path, "run", f"it will fail: {detail[0]['message']}")
+        scopes = dict.fromkeys(scope for job in machine.waiting.values() for scope in job.scope.lineage())
+        for scope in scopes:
+            self._judge_undecided(scope)
+        return list(self._found.values())
+
+    def _note(self, path: str, action: Action, reason: str) -> None:
+        self._found[path] = Verdict(path, action, reason)
+
+    def _judge(self, job: Job) -> None:
+        outputs = None
+        try:
+            self._preparer.prepare(job, remote=place_of(job, self._place) != "local")
+        except Exception as error:
+            self._note(job.path, "run", f"it will fail: {job.scope.run.codec.masker.mask(str(error))}")
+        else:
+            if (outputs := self._reuse.from_earlier_run(job)) is not None:
+                self._note(job.path, "reuse", "nothing changed")
+            elif self._reuse.is_cached(job) and (outputs := self._reuse.find(job)) is not None:
+                self._note(job.path, "reuse", "it is in the cache")
+            else:
+                self._note(
+                    job.path, "run", self._reuse.why_not(job, self._renewal.mark if self._renewal else b"")
+                )
+        # Left waiting, a job holds up just what depends on it.
+        self._machine.finished(
+            job, Waiting("budget", None, NULL) if outputs is None else Done(dict(outputs)), True
+        )
+
+    def _judge_undecided(self, scope: Scope) -> None:
+        steps, waits_for = scope.block.steps, list(scope.waits_for)
+        order = [step for step in steps if scope.results[step.index] is None and not waits_for[step.index]]
+        for step in order:
+            for index in step.dependants:
+                waits_for[index] -= 1
+                if not waits_for[index]:
+                    order.append(steps[index])
+                    self._judge_follower(steps[index], scope)
+
+    def _judge_follower(self, step: Step, scope: Scope) -> None:
+        job, steps = Job(step, scope, scope.prefix + step.name), scope.block.steps
+        open_ = [scope.prefix + steps[i].name for i in sorted(step.upstream) if scope.results[i] is None]
+        ordered = [scope.prefix + steps[edge.source].name for edge in step.after if not edge.up]
+        again = [path for path in ordered if path in self._found and self._found[path].action == "run"]
+        if self._renewal is not None and self._renewal.covers(job):
+            self._note(job.path, "run", "--from asks for it")
+        elif again:
+            self._note(job.path, "run", f"it comes after {again[0]}, which runs again")
+        elif certain := self._reuse.certain_change(job, self._preparer.code_of(step)):
+            self._note(job.path, "run", certain)
+        else:
+            self._note(job.path, "maybe", f"it is reused if {open_[0]} gives the same result")
+
+
+_SKIPS = {
+    "when_false": "its condition is false",
+    "after_dead": "what it comes after does not happen",
+    "input_dead": "its input is not produced",
+    "reference_dead": "it reads a value that is not produced",
+    "upstream_failed": "a node before it fails",
+}

@@ -1,0 +1,46 @@
+"""What a run brings with it wherever it is driven or previewed: its codec, its secrets and its facts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from dagy.engine.machine.scopes import Surroundings
+from dagy.engine.plan.model import Plan
+from dagy.executors.protocol import RunFacts
+from dagy.store.runs import RunRow
+from dagy.store.secrets import from_environment
+from dagy.store.store import Store
+from dagy.values.codec import Codec
+
+
+def run_codec(store: Store, literal_secrets: Iterable[str] = ()) -> Codec:
+    """A codec that knows from the start the secrets that code could come by without asking for them."""
+    codec = store.codec()
+    for secret in (*from_environment().values(), *literal_secrets):
+        codec.masker.add(secret)
+    return codec
+
+
+def setting_of(store: Store, run: RunRow, plan: Plan) -> tuple[RunFacts, Surroundings]:
+    codec = run_codec(store, plan.definition.secrets)
+    fetched: dict[str, str] = {}
+
+    def secret(name: str) -> str | None:
+        if name not in fetched:
+            if (value := store.secrets.get(run.org, name)) is None:
+                return None
+            codec.masker.add(value)
+            fetched[name] = value
+        return fetched[name]
+
+    environment = run.meta.get("environment") or plan.spec.environment or "default"
+    facts = {
+        "id": run.id,
+        "flow": run.flow,
+        "environment": environment,
+        "trigger": run.meta.get("trigger", "manual"),
+        "scheduled_at": run.meta.get("scheduled_at"),
+    }
+    origin = run.meta.get("origin", run.id)
+    surroundings = Surroundings(codec, secret, facts, run.parent is not None)
+    return RunFacts(run.id, origin, environment, run.params, codec), surroundings

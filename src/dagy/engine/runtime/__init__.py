@@ -1,0 +1,1 @@
+"""Carry out what the machine decides: attempts, commits, timers and the lease."""

@@ -1,0 +1,147 @@
+"""What a run's owner does for its attempts: logs, durable steps, usage and the budget, and secrets."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Mapping
+from hashlib import blake2b
+from typing import Any
+
+from dagy.engine.history import History
+from dagy.engine.machine.scopes import Job
+from dagy.engine.reuse.keys import CODE
+from dagy.engine.reuse.lookup import Reuse
+from dagy.engine.runtime.ledger import Ledger
+from dagy.executors.arguments import Argument, Secret, parts
+from dagy.executors.capture import echo
+from dagy.executors.protocol import Call
+from dagy.store.database import StoreError
+from dagy.values.codec import pack
+from dagy.values.secrecy import Masker
+
+_MOST_LOG_LINES = 100_000  # for one attempt
+_LONGEST_LOG_LINE = 65_536
+_SHORTEST_SECRET_LINE = 8  # a shorter one, such as a JSON key file's `}`, would mask ordinary text
+_SHORT_INPUT_BYTES = 256
+_SECRET = pack("***")
+_REMOTE = pack("(a large value, worked out on the worker)")
+
+
+class Services:
+    """What the attempts of one run share. It changes only under the ledger's lock."""
+
+    def __init__(
+        self, ledger: Ledger, history: History, reuse: Reuse, budget: int | None, echoes: bool
+    ) -> None:
+        self.ledger = ledger
+        self.run = ledger.machine.root.run
+        self.reuse = reuse
+        self.echoes = echoes
+        self.steps = history.steps
+        self.spenders = history.spenders
+        self.tokens = history.input_tokens + history.output_tokens
+        self._budget = budget
+        self._long_inputs: set[bytes] = set()
+        self._secret_lines = Masker()
+
+    def mask_log(self, text: str) -> str:
+        """Output is logged a line at a time, so each line of a longer secret is masked too. Needs no lock."""
+        masker = self.run.codec.masker
+        for secret in masker.secrets:
+            for line in secret.split("\n") if "\n" in secret else ():
+                if len(line.strip()) >= _SHORTEST_SECRET_LINE:
+                    self._secret_lines.add(line.strip())
+        return self._secret_lines.mask(masker.mask(text))
+
+    def budget_spent(self) -> bool:
+        return self._budget is not None and self.tokens >= self._budget
+
+    def input_record(self, inputs: Mapping[str, Argument]) -> dict[str, Any]:
+        """Inputs as the journal keeps them: a long one is written once, however many nodes get it."""
+        record: dict[str, Any] = {}
+        for port, argument in inputs.items():
+            if type(argument) is not bytes:
+                record[port] = _SECRET if any(type(part) is Secret for part in parts(argument)) else _REMOTE
+            elif len(argument) <= _SHORT_INPUT_BYTES:
+                record[port] = argument
+            else:
+                digest = blake2b(argument, digest_size=12).digest()
+                record[port] = (digest,) if digest in self._long_inputs else (digest, argument)
+                self._long_inputs.add(digest)
+        return record
+
+
+class AttemptHost:
+    """The `Host` of one attempt."""
+
+    __slots__ = ("_call", "_job", "_lines", "_services")
+
+    def __init__(self, services: Services, job: Job, call: Call) -> None:
+        self._services = services
+        self._job = job
+        self._call = call
+        self._lines = 0
+
+    def _write(self, kind: str, detail: Any) -> None:
+        self._services.ledger.machine.entries.append(
+            (kind, self._job.path, self._call.attempt, time.time(), detail)
+        )
+
+    def log(self, level: str, message: str) -> None:
+        services = self._services
+        text = services.mask_log(message)
+        if services.echoes and level in ("stdout", "stderr"):
+            echo(level, text)
+        self._lines += 1
+        if self._lines > _MOST_LOG_LINES + 1:
+            return
+        if self._lines > _MOST_LOG_LINES:
+            level, text = "warning", f"The log of this attempt stops here, after {_MOST_LOG_LINES:,} entries."
+        elif len(text) > _LONGEST_LOG_LINE:
+            text = f"{text[:_LONGEST_LOG_LINE]} ... ({len(text):,} characters in all)"
+        with services.ledger.lock:
+            self._write("log", (level, text))
+
+    def recall(self, key: str) -> bytes | None:
+        job, identity = self._job, self._call.identity
+        recorded = self._services.steps.get(job.path, {}).get(key)
+        if recorded is not None and recorded[0][CODE.stop :] == identity:  # `resume` keeps it under new code
+            return recorded[1]
+        value = self._services.reuse.earlier_step(job, key, job.key[CODE] + identity)
+        if value is not None:
+            with self._services.ledger.lock:
+                self._write("step", (job.key[CODE] + identity, key, value))  # for a rerun of this rerun
+        return value
+
+    def remember(self, key: str, value: bytes) -> None:
+        ledger, committed = self._services.ledger, threading.Event()
+        identity = self._job.key[CODE] + self._call.identity
+        with ledger.lock:
+            if self.is_cancelled():
+                return
+            self._services.steps.setdefault(self._job.path, {})[key] = identity, value
+            self._write("step", (identity, key, value))
+            ledger.afterwards.append(committed.set)
+            ledger.commit()
+        committed.wait()
+        if ledger.failure is not None:
+            raise StoreError(str(ledger.failure))
+
+    def add_usage(self, input_tokens: int, output_tokens: int) -> None:
+        services = self._services
+        with services.ledger.lock:
+            services.tokens += input_tokens + output_tokens
+            services.spenders.add(self._job.step.address)
+            self._write("usage", (int(input_tokens), int(output_tokens)))
+            services.ledger.owe()
+
+    def budget_spent(self) -> bool:
+        return self._services.budget_spent()
+
+    def secret(self, name: str) -> str | None:
+        return self._services.run.secrets(name)
+
+    def is_cancelled(self) -> bool:
+        job = self._job
+        return not job.live or job.attempt != self._call.attempt or self._services.ledger.failure is not None

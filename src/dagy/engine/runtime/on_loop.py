@@ -1,0 +1,82 @@
+"""Run async attempts as tasks on an event loop: the caller's, or the one that blocking calls share."""
+
+from __future__ import annotations
+
+import asyncio
+from contextvars import Context
+from functools import partial
+from time import time
+from typing import Any
+
+from dagy.engine.machine.scopes import Job
+from dagy.engine.runtime.attempt_effects import AttemptHost
+from dagy.engine.runtime.attempts import Attempts, Settled
+from dagy.executors.local import enter_loop, shared_loop
+from dagy.executors.protocol import Call, Failed, Outcome
+from dagy.executors.work import aperform
+
+
+class OnLoop:
+    def __init__(
+        self, attempts: Attempts, callers_loop: asyncio.AbstractEventLoop | None, context: Context
+    ) -> None:
+        self._attempts = attempts
+        self._ledger = attempts.ledger
+        self._is_shared = callers_loop is None
+        self._context = context.copy()
+        self._loop = callers_loop or self._context.run(shared_loop)
+        if self._is_shared:
+            self._context.run(enter_loop)
+        self._tasks: set[asyncio.Task[None]] = set()  # a loop keeps only weak references
+
+    def launch(self, jobs: list[Job]) -> None:
+        self._loop.call_soon_threadsafe(self._start_tasks, jobs, context=self._context)
+
+    def _start_tasks(self, jobs: list[Job]) -> None:
+        for job in jobs:
+            task = self._loop.create_task(self._carry_out(job))
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+
+    async def _carry_out(self, job: Job) -> None:
+        attempts, ledger, task = self._attempts, self._ledger, asyncio.current_task()
+        assert task is not None
+        try:
+            if attempts.preparer.is_quick(job) and not job.step.cache:
+                result = attempts.prepare(job)
+            else:
+                result = await asyncio.to_thread(attempts.prepare, job)
+            if isinstance(result, Call):
+                with ledger.lock:
+                    if not attempts.begin(job, result, partial(self._cancel, task)):
+                        return
+                result = Settled(
+                    await self._perform(result, AttemptHost(attempts.services, job, result), task)
+                )
+            with ledger.lock:
+                attempts.record(job, result.outcome, result.reused, time())
+                if not self._is_shared:
+                    ledger.owe()  # the caller's loop never waits for the disk
+                elif ledger.owed_since is None:
+                    ledger.owed_since = time()
+                    self._loop.call_soon(self._commit)  # after the other tasks that end in this turn
+        except BaseException as error:
+            ledger.abort(error)
+
+    async def _perform(self, call: Call, host: AttemptHost, task: asyncio.Task[Any]) -> Outcome:
+        seconds = call.work.timeout
+        if seconds is None:
+            return await aperform(call, host)
+        timer = self._loop.call_later(seconds, task.cancel)
+        outcome = await aperform(call, host)
+        timer.cancel()
+        late = self._loop.time() >= timer.when() or task.cancelling()
+        return Failed.timeout(seconds) if late else outcome
+
+    def _commit(self) -> None:
+        with self._ledger.lock:
+            self._ledger.commit()
+
+    def _cancel(self, task: asyncio.Task[Any]) -> None:
+        if not self._loop.is_closed():
+            self._loop.call_soon_threadsafe(task.cancel)

@@ -1,1 +1,0 @@
-"""Read PostgreSQL queries into tables."""

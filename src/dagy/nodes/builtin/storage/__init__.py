@@ -1,0 +1,1 @@
+"""Nodes that read and write files, on disk and in S3."""

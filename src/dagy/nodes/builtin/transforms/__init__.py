@@ -1,0 +1,1 @@
+"""Nodes that reshape tables and text."""

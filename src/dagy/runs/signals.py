@@ -1,0 +1,52 @@
+"""Reach a run through the store, whoever owns it: answer a wait, or cancel. Needs none of its code."""
+
+from __future__ import annotations
+
+import time
+from contextlib import suppress
+from typing import Any
+
+from dagy.engine.answers import SignalRefused, check_answer
+from dagy.engine.history import History
+from dagy.engine.run_facts import run_codec
+from dagy.nodes.execution import NodeState
+from dagy.store.runs import RunBusy, RunRow, RunState
+from dagy.store.store import Store
+
+_PATHS_LISTED = 10
+
+
+def send_signal(store: Store, run: RunRow, path: str, value: Any, history: History | None = None) -> None:
+    """Store the answer and make the run due. Its owner, or its next one, delivers it."""
+    nodes = (history or History().add(store.runs.read(run))).nodes
+    answered = store.runs.answers(run)
+    waits = {
+        name: trace.wait
+        for name, trace in nodes.items()
+        if trace.state is NodeState.WAITING and trace.wait and trace.wait.kind in ("signal", "approval")
+    }
+    if path not in waits:
+        open_ = [name for name in waits if (name, nodes[name].attempts) not in answered]
+        listed = ", ".join(open_[:_PATHS_LISTED]) + (", ..." if len(open_) > _PATHS_LISTED else "")
+        found = (
+            f"it is {nodes[path].state}" if path in nodes else "it has not started, or there is no such node"
+        )
+        fix = f"These are waiting: {listed}." if open_ else "No node of it is waiting for one."
+        raise SignalRefused(f"'{path}' in run {run.id} is not waiting for a signal: {found}. {fix}")
+    wait = waits[path]
+    check_answer(wait.kind, path, value)
+    if wait.until is not None and wait.until < time.time():
+        raise SignalRefused(
+            f"The deadline of '{path}' has passed. `dagy resume {run.id}` carries the run on."
+        )
+    if not store.runs.answer(run, path, nodes[path].attempts, run_codec(store).encode(value)):
+        raise SignalRefused(f"'{path}' in run {run.id} already has its answer: the first signal wins.")
+
+
+def cancel_run(store: Store, run: RunRow) -> None:
+    """Cancel at once if nobody owns the run; otherwise its owner does so. An ended run stays as it is."""
+    store.runs.request_cancel(run)
+    with suppress(RunBusy):
+        if claim := store.runs.claim(run.id):
+            claim.run.state = RunState.CANCELLED
+            store.runs.release(claim, [("run", "", 0, time.time(), RunState.CANCELLED.value)])

@@ -1,0 +1,166 @@
+"""A run and its nodes as users see them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+from dagy.engine.history import History, LogLine, Trace
+from dagy.engine.plan.definitions import recorded_flow
+from dagy.nodes.execution import NodeState
+from dagy.store.runs import RunRow, RunState
+from dagy.store.store import Store
+from dagy.values.codec import Codec
+from dagy.values.jsonform import to_json
+
+# What a node that the journal does not mention is doing, by the state of its run.
+_UNMENTIONED = {
+    RunState.QUEUED: NodeState.PENDING,
+    RunState.RUNNING: NodeState.QUEUED,
+    RunState.WAITING: NodeState.QUEUED,
+}
+
+
+def node_traces(store: Store, run: RunRow, history: History) -> dict[str, Trace]:
+    """Every node path: each of the flow's own nodes in its order, followed by the paths inside it."""
+    groups: dict[str, dict[str, Trace]] = {name: {} for name in recorded_flow(store, run, masked=True).nodes}
+    for path, trace in history.nodes.items():
+        groups.setdefault(path.partition("/")[0].partition("[")[0], {})[path] = trace
+    state = _UNMENTIONED.get(run.state, NodeState.CANCELLED)
+    return {path: t for name, group in groups.items() for path, t in (group or {name: Trace(state)}).items()}
+
+
+def run_document(run: RunRow, traces: Mapping[str, Trace], codec: Codec) -> dict[str, Any]:
+    """The run as strict JSON data, with secrets masked. It unpickles and imports nothing."""
+    return {
+        "run_id": run.id,
+        "state": run.state.value,
+        "outputs": {name: to_json(codec.view(value)) for name, value in run.outputs.items()},
+        "error": run.error,
+        "nodes": {
+            path: {"state": trace.state.value, "attempts": trace.attempts, "reused": trace.reused}
+            for path, trace in traces.items()
+        },
+    }
+
+
+def _moment(seconds: float | None) -> datetime | None:
+    return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
+
+
+class NodeRecord:
+    """What became of one node path."""
+
+    __slots__ = ("_codec", "_trace", "path")
+
+    def __init__(self, path: str, trace: Trace, codec: Codec) -> None:
+        self.path = path
+        self._trace = trace
+        self._codec = codec
+
+    @property
+    def state(self) -> NodeState:
+        return self._trace.state
+
+    @property
+    def attempts(self) -> int:
+        return self._trace.attempts
+
+    @property
+    def reused(self) -> bool:
+        """Whether the result came from an earlier run or from the cache."""
+        return self._trace.reused
+
+    @property
+    def reason(self) -> str | None:
+        """Why it was skipped."""
+        return self._trace.reason
+
+    @property
+    def error(self) -> dict[str, str] | None:
+        """`type`, `message`, `node` and `traceback`."""
+        return self._trace.error
+
+    @property
+    def inputs(self) -> dict[str, Any]:
+        return {port: self._codec.decode(value) for port, value in (self._trace.inputs or {}).items()}
+
+    @property
+    def outputs(self) -> dict[str, Any]:
+        return {port: self._codec.decode(value) for port, value in (self._trace.outputs or {}).items()}
+
+    @property
+    def usage(self) -> dict[str, int]:
+        return {"input_tokens": self._trace.input_tokens, "output_tokens": self._trace.output_tokens}
+
+    @property
+    def started_at(self) -> datetime | None:
+        return _moment(self._trace.started_at)
+
+    @property
+    def ended_at(self) -> datetime | None:
+        return _moment(self._trace.ended_at)
+
+    def __repr__(self) -> str:
+        return f"<NodeRecord {self.path}: {self.state}>"
+
+
+class Run:
+    """A run at one moment. `dagy.get_run(run.id)` gives a later one."""
+
+    def __init__(self, store: Store, row: RunRow, entries: int | None = None) -> None:
+        """`entries` is how many the journal holds at this moment, if that is known."""
+        self._entries = store.runs.length(row) if entries is None else entries
+        self._store = store
+        self._row = row
+        self.id = row.id
+        self.flow = row.flow
+        self.state = row.state
+        self.error: dict[str, Any] | None = row.error
+        """`type`, `message`, `node` and `traceback` of the failure that failed the run."""
+        self.rerun_of = row.parent
+        self.changed: list[str] = []
+        """After a `resume`: the finished nodes that were kept although their code has changed."""
+
+    @cached_property
+    def _codec(self) -> Codec:
+        return self._store.codec()
+
+    @cached_property
+    def _history(self) -> History:
+        return History(detailed=True).add(islice(self._store.runs.read(self._row), self._entries))
+
+    @cached_property
+    def _traces(self) -> dict[str, Trace]:
+        return node_traces(self._store, self._row, self._history)
+
+    @cached_property
+    def params(self) -> dict[str, Any]:
+        return {name: self._codec.decode(value) for name, value in self._row.params.items()}
+
+    @cached_property
+    def outputs(self) -> dict[str, Any]:
+        return {name: self._codec.decode(value) for name, value in self._row.outputs.items()}
+
+    @cached_property
+    def nodes(self) -> dict[str, NodeRecord]:
+        """By node path, such as `fetch[3]` or `outer[1]/inner[0]/embed`. Read when first asked for."""
+        return {path: NodeRecord(path, trace, self._codec) for path, trace in self._traces.items()}
+
+    @property
+    def logs(self) -> list[LogLine]:
+        return self._history.logs
+
+    @property
+    def usage(self) -> dict[str, int]:
+        return {"input_tokens": self._history.input_tokens, "output_tokens": self._history.output_tokens}
+
+    def to_json(self) -> dict[str, Any]:
+        """What `dagy run --json` prints."""
+        return run_document(self._row, self._traces, self._codec)
+
+    def __repr__(self) -> str:
+        return f"<Run {self.id} of {self.flow}: {self.state}>"

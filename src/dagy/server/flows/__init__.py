@@ -1,0 +1,1 @@
+"""The flows and node types that a server offers."""

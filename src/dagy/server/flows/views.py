@@ -1,0 +1,77 @@
+"""What the API says of a flow: its file, its deployments and its last run together."""
+
+import time
+from typing import Any
+from urllib.parse import quote
+
+from dagy.server.access.tokens import Caller
+from dagy.server.arming import select_armed
+from dagy.server.flows.file_stamps import stamp
+from dagy.server.flows.files import FlowFile
+from dagy.server.inspector.answers import source_by_suffix
+from dagy.server.models.flows import FlowDetails, FlowSummary
+from dagy.server.programs import masked
+from dagy.server.run_views.documents import summary
+from dagy.server.services import Services
+from dagy.spec.document import to_document
+
+
+def hidden_from(caller: Caller, flow: FlowFile) -> list[str]:
+    """Credentials written into the flow. An editor sees them, or a save would overwrite them."""
+    return [] if caller.may("editor") else flow.report.secrets
+
+
+def summaries(server: Services, caller: Caller) -> list[FlowSummary]:
+    listed = {name: _of_file(server, caller, flow) for name, flow in server.flows.all(caller.org).items()}
+    for deployed in server.deployments.select(caller.org, active=1):
+        if deployed.flow not in listed:  # Its file is gone, and its triggers still fire.
+            program = server.deployments.program(deployed.id)
+            outline = masked(to_document(program.spec), program.secrets)
+            listed[deployed.flow] = _common(server, caller.org, deployed.flow, outline) | {
+                "file": None,
+                "source": source_by_suffix(program.source["file"]),
+                "read_only": True,
+                "node_count": sum(1 for _ in program.spec.walk()),
+                "valid": True,
+                "problems": [],
+                "modified_at": deployed.created_at,
+            }
+    return [FlowSummary.model_validate(listed[name]) for name in sorted(listed)]
+
+
+def details(server: Services, caller: Caller, flow: FlowFile) -> FlowDetails:
+    content = masked({"document": flow.report.document, "text": flow.text}, hidden_from(caller, flow))
+    return FlowDetails(**_of_file(server, caller, flow), **content, etag=flow.etag, ports=flow.report.ports)
+
+
+def _of_file(server: Services, caller: Caller, flow: FlowFile) -> dict[str, Any]:
+    report, hidden = flow.report, hidden_from(caller, flow)
+    stamped = stamp(flow.path)
+    return _common(server, caller.org, flow.name, masked(report.outline, hidden)) | {
+        "file": flow.path.relative_to(server.settings.folder_of(caller.org)).as_posix(),
+        "source": flow.source,
+        "read_only": flow.read_only,
+        "node_count": report.node_count,
+        "valid": report.program is not None,
+        "problems": masked([problem.model_dump() for problem in report.problems], hidden),
+        "modified_at": stamped[1] / 1e9 if stamped else time.time(),
+    }
+
+
+def _common(server: Services, org: str, name: str, outline: dict[str, Any]) -> dict[str, Any]:
+    hooks = select_armed(server.store.database, "kind = 'webhook' AND org = ? AND flow = ?", (org, name))
+    return {
+        "name": name,
+        "description": outline.get("description", ""),
+        "version": outline.get("version", ""),
+        "params": {
+            key: {"default": None, "description": "", "required": "default" not in param} | param
+            for key, param in outline.get("params", {}).items()
+        },
+        "triggers": [trigger for trigger in outline.get("triggers", []) if isinstance(trigger, dict)],
+        "environments": sorted(
+            each.environment for each in server.deployments.select(org, flow=name, active=1)
+        ),
+        "webhooks": sorted({f"/hooks/{org}/{quote(hook.environment)}/{quote(name)}" for hook in hooks}),
+        "last_run": next(map(summary, server.store.runs.latest(org=org, flow=name, limit=1)), None),
+    }

@@ -1,0 +1,1 @@
+"""The child process that imports users' code to answer questions about it."""

@@ -1,0 +1,36 @@
+"""What an inspector says of a file."""
+
+from pathlib import PurePath
+
+from pydantic import BaseModel, Field
+
+from dagy.server.flows.file_stamps import Stamps
+from dagy.server.models.common import Document, Problem
+from dagy.server.models.flows import NodePorts, Source
+from dagy.server.models.nodes import NodeDefinition
+from dagy.server.programs import Program
+
+
+class FlowReport(BaseModel):
+    name: str
+    problems: list[Problem]
+    document: Document | None = None  # as written
+    outline: Document = Field(default_factory=dict)  # what is sound of its top-level keys, but for the nodes
+    node_count: int = 0
+    ports: dict[str, NodePorts] = Field(default_factory=dict)
+    secrets: list[str] = Field(default_factory=list)
+    program: Program | None = None  # only if it is valid
+
+
+class FileReport(BaseModel):
+    text: str
+    source: Source
+    flows: list[FlowReport]
+    stamps: Stamps  # of every file that was read for it
+    other_types: list[str] = Field(default_factory=list)  # node types in it that are not installed
+    registered: dict[str, NodeDefinition] = Field(default_factory=dict)  # those of them that were found
+
+
+def source_by_suffix(file: str | PurePath) -> Source:
+    suffix = PurePath(file).suffix.lower()
+    return "python" if suffix == ".py" else "json" if suffix == ".json" else "yaml"

@@ -1,0 +1,296 @@
+"""What the API says of runs, read from their rows and journals. It imports and unpickles nothing."""
+
+import json
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, Final, Literal
+
+from dagy.engine.history import History, Trace
+from dagy.engine.machine.scopes import address_of
+from dagy.engine.plan.definitions import recorded_flow
+from dagy.errors import DagyError
+from dagy.nodes.execution import NodeState
+from dagy.runs.views import node_traces, run_document
+from dagy.server.errors import Refusal
+from dagy.server.limits import MAX_PAGE
+from dagy.server.models.common import Page, moment
+from dagy.server.models.runs import (
+    Attempt,
+    NodeDetails,
+    NodeRecord,
+    NodeTotals,
+    RunDetails,
+    RunDocument,
+    RunSummary,
+    Usage,
+    Waiting,
+)
+from dagy.server.programs import META_KEY
+from dagy.spec.document import to_document
+from dagy.spec.problems import suggest
+from dagy.store.runs import RunRow
+from dagy.store.store import Store
+from dagy.values.codec import has_blobs
+from dagy.values.jsonform import preview, to_text
+
+Side = Literal["input", "output"]
+
+_FOLLOWED_RUNS: Final = 16
+# A node with several executions shows the first of these states that any of them is in.
+_PRECEDENCE: Final = (
+    "running", "retrying", "waiting", "queued", "failed",
+    "timed_out", "cancelled", "completed", "skipped", "pending",
+)  # fmt: skip
+
+
+@dataclass
+class _Followed:
+    history: History = field(default_factory=lambda: History(detailed=True))
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    by_address: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    indexed: int = 0  # how many of the history's paths `by_address` holds
+
+
+def summary(run: RunRow) -> RunSummary:
+    return RunSummary.model_validate(
+        {
+            "run_id": run.id,
+            "flow": run.flow,
+            "state": run.state.value,
+            "trigger": run.meta.get("trigger", "manual"),
+            "environment": run.meta.get("environment"),
+            "version": run.meta.get(META_KEY, {}).get("version"),
+            "created_at": moment(run.created_at),
+            "started_at": moment(run.started_at),
+            "finished_at": moment(run.ended_at),
+            "scheduled_at": run.meta.get("scheduled_at"),
+            "error": run.error,
+            "rerun_of": run.parent,
+        }
+    )
+
+
+class RunViews:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        # A console asks again and again while a run goes on, so only the journal's new part is read.
+        self._followed = lru_cache(maxsize=_FOLLOWED_RUNS)(lambda num: _Followed())
+        self._large_preview = lru_cache(maxsize=256)(self._preview)
+
+    def page(
+        self,
+        org: str,
+        columns: Mapping[str, Any],
+        meta: Mapping[str, tuple[str | None, str]],
+        limit: int,
+        offset: int,
+    ) -> Page[RunSummary]:
+        """Newest first. `columns` has SQL conditions; `meta` has each key's wanted value and its default."""
+        used = {condition: value for condition, value in columns.items() if value is not None}
+        # Without a flow, the index would have every run sorted where the table's own order serves.
+        conditions, args = (
+            ["org = ?" if "flow = ?" in used else "org || '' = ?", *used],
+            [org, *used.values()],
+        )
+        for key, (wanted, default) in meta.items():
+            if wanted is not None:  # The two databases share no JSON operator.
+                absent = f""" OR replace(meta, '"{key}": "', '') = meta""" if wanted == default else ""
+                conditions.append(f"(replace(meta, ?, '') <> meta{absent})")
+                args.append(json.dumps({key: wanted})[1:-1])
+        where = " AND ".join(conditions)
+        runs = self._store.runs.select(f"{where} ORDER BY num DESC LIMIT ? OFFSET ?", (*args, limit, offset))
+        [(total,)] = self._store.database.query(f"SELECT COUNT(*) FROM runs WHERE {where}", args)
+        return Page(items=list(map(summary, runs)), total=total)
+
+    def document(self, run: RunRow) -> RunDocument:
+        traces = node_traces(self._store, run, History().add(self._store.runs.read(run)))
+        return RunDocument.model_validate(run_document(run, traces, self._store.codec()))
+
+    def is_sleeping(self, run: RunRow) -> bool:
+        """Whether a waiting run will go on by itself."""
+        with self._following(run) as followed:
+            return any(trace.wait and trace.wait.kind == "timer" for trace in followed.history.nodes.values())
+
+    def details(self, run: RunRow) -> RunDetails:
+        reruns = self._store.database.query("SELECT id FROM runs WHERE parent = ? ORDER BY num", (run.id,))
+        answered = self._store.runs.answers(run)
+        with self._following(run) as followed:
+            history = followed.history
+            waits = [
+                (path, trace)
+                for path, trace in history.nodes.items()
+                if trace.wait and trace.state is NodeState.WAITING and (path, trace.attempts) not in answered
+            ]
+            unmentioned = {
+                path: trace
+                for path, trace in node_traces(self._store, run, History()).items()
+                if path not in history.nodes
+            }
+            nodes = {address: _totals(history.nodes, paths) for address, paths in followed.by_address.items()}
+            return RunDetails(
+                **dict(summary(run)),
+                document=to_document(recorded_flow(self._store, run, masked=True)),
+                params=self._previews(run.params),
+                outputs=self._previews(run.outputs),
+                usage=Usage(input_tokens=history.input_tokens, output_tokens=history.output_tokens),
+                reruns=[run_id for (run_id,) in reruns],
+                waiting=[self._waiting(path, trace) for path, trace in waits[:MAX_PAGE]],
+                nodes={path: _totals(unmentioned, [path]) for path in unmentioned} | nodes,
+                last_event_id=history.entries,
+            )
+
+    def records(
+        self, run: RunRow, node: str | None, prefix: str, state: str | None, limit: int, offset: int
+    ) -> Page[NodeRecord]:
+        with self._following(run) as followed:
+            traces = followed.history.nodes
+            paths = traces if node is None else _executions(followed.by_address.get(node, []))
+            chosen = [
+                path for path in paths if path.startswith(prefix) and state in (None, traces[path].state)
+            ]
+            page = [
+                NodeRecord.model_validate(_record(path, traces[path]))
+                for path in chosen[offset : offset + limit]
+            ]
+            return Page(items=page, total=len(chosen))
+
+    def node(self, run: RunRow, path: str) -> NodeDetails:
+        with self._following(run) as followed:
+            trace = _trace(followed.history, path)
+            return NodeDetails.model_validate(
+                _record(path, trace)
+                | {
+                    "inputs": self._previews(trace.inputs or {}),
+                    "outputs": self._previews(trace.outputs or {}),
+                    "history": _attempts(trace),
+                    "waiting": self._waiting(path, trace)
+                    if trace.wait and trace.state is NodeState.WAITING
+                    else None,
+                }
+            )
+
+    def value(self, run: RunRow, path: str | None, side: Side, port: str) -> Any:
+        """A node's value or, with no path, a parameter or output of the run. Secrets in it are masked."""
+        if path is None:
+            values = run.params if side == "input" else run.outputs
+        else:
+            with self._following(run) as followed:
+                trace = _trace(followed.history, path)
+                values = dict((trace.inputs if side == "input" else trace.outputs) or {})
+        if port not in values:
+            raise Refusal(
+                404, f"There is no {side} '{port}'. {suggest(port, values, 'It has none yet.')}", field="port"
+            )
+        return self._store.codec().view(values[port])
+
+    @contextmanager
+    def _following(self, run: RunRow) -> Iterator[_Followed]:
+        followed = self._followed(run.num)
+        with followed.lock:
+            history = followed.history
+            history.add(self._store.runs.read(run, history.entries))
+            history.logs.clear()
+            for path in list(history.nodes)[followed.indexed :]:
+                followed.by_address[address_of(path)].append(path)
+            followed.indexed = len(history.nodes)
+            yield followed
+
+    def _previews(self, values: Mapping[str, bytes]) -> dict[str, Any]:
+        shown = {}
+        for name, data in values.items():
+            try:
+                shown[name] = self._large_preview(data) if has_blobs(data) else self._preview(data)
+            except DagyError as error:  # One value that is gone must not hide the rest of the run.
+                shown[name] = f"… {error}"
+        return shown
+
+    def _preview(self, data: bytes) -> Any:
+        return preview(self._store.codec().view(data))
+
+    def _waiting(self, path: str, trace: Trace) -> Waiting:
+        assert trace.wait is not None
+        shown, message = self._previews({"": trace.wait.details})[""], None
+        if trace.wait.kind == "approval" and isinstance(shown, dict):
+            message, shown = shown.get("message"), shown.get("input")
+        return Waiting(
+            path=path,
+            kind=trace.wait.kind,
+            message=None if message is None else to_text(message),
+            input=shown,
+            since=moment(trace.started_at),
+            deadline=moment(trace.wait.until),
+        )
+
+
+def _trace(history: History, path: str) -> Trace:
+    if path not in history.nodes:
+        raise Refusal(404, f"The run has not reached '{path}', or has no such node.", field="path")
+    return history.nodes[path]
+
+
+def _executions(paths: list[str]) -> list[str]:
+    """A map has a path of its own beside those of its items."""
+    return [path for path in paths if path.endswith("]")] or paths
+
+
+def _totals(traces: Mapping[str, Trace], paths: list[str]) -> NodeTotals:
+    every = [traces[path] for path in paths]
+    executions = [traces[path] for path in _executions(paths)]
+    states = {traces[path].state for path in paths if not path.endswith("]")} or {t.state for t in every}
+    counts = Counter(trace.state for trace in executions)
+    ends = [trace.ended_at for trace in every]
+    return NodeTotals.model_validate(
+        {
+            "state": next(state for state in _PRECEDENCE if state in states),
+            "counts": {state.value: count for state, count in counts.items()},
+            "total": len(executions),
+            "reused": sum(trace.reused for trace in executions),
+            "started_at": moment(min(filter(None, (trace.started_at for trace in every)), default=None)),
+            "finished_at": None if None in ends else moment(max(filter(None, ends))),
+            "usage": _usage(every),
+        }
+    )
+
+
+def _usage(traces: list[Trace]) -> Usage:
+    return Usage(
+        input_tokens=sum(trace.input_tokens for trace in traces),
+        output_tokens=sum(trace.output_tokens for trace in traces),
+    )
+
+
+def _record(path: str, trace: Trace) -> dict[str, Any]:
+    return {
+        "path": path,
+        "node": address_of(path),
+        "state": trace.state.value,
+        "attempts": trace.attempts,
+        "reused": trace.reused,
+        "reason": trace.reason,
+        "error": trace.error,
+        "started_at": moment(trace.started_at),
+        "finished_at": moment(trace.ended_at),
+        "usage": _usage([trace]),
+    }
+
+
+def _attempts(trace: Trace) -> list[Attempt]:
+    tries = trace.tries or []
+    return [
+        Attempt.model_validate(
+            {
+                "number": each.number,
+                "state": trace.state.value
+                if each is tries[-1] and trace.state is not NodeState.RETRYING
+                else ("failed" if each.error else "cancelled"),
+                "started_at": moment(each.started_at),
+                "finished_at": moment(each.ended_at),
+                "error": each.error,
+            }
+        )
+        for each in tries
+    ]

@@ -1,0 +1,1 @@
+"""The child processes in which a server's runs are driven."""

@@ -1,0 +1,1 @@
+"""The checks that a flow passes before it runs."""
