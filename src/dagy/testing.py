@@ -8,7 +8,7 @@ from dataclasses import replace as with_fields
 from typing import Any
 
 from dagy.engine.plan.compiler import compile_plan
-from dagy.engine.plan.model import Plan, Source, Step
+from dagy.engine.plan.model import Plan, PlanNode, Source
 from dagy.engine.runtime.options import Options
 from dagy.engine.runtime.supervisor import drive
 from dagy.errors import DagyError
@@ -47,15 +47,15 @@ def run(
 
 
 def _stand_in(plan: Plan, address: str, given: Any) -> None:
-    if address not in plan.steps:
-        fix = suggest(address, plan.steps, "Name it by its path without indexes, such as each/classify.")
+    if address not in plan.nodes:
+        fix = suggest(address, plan.nodes, "Name it by its path without indexes, such as each/classify.")
         raise DagyError(f"Flow '{plan.spec.name}' has no node '{address}' to replace. {fix}")
-    step: Step = plan.steps[address]
+    planned: PlanNode = plan.nodes[address]
     node, flow = next((node, flow) for path, node, flow in plan.spec.walk() if path == address)
     ports = ports_of(node, flow)
     function: Callable[..., Any] = given if callable(given) else lambda **_: given
-    work = step.work or Work(None, node.type, False, False, flow.name, flow.version, flow.folder)
-    step.work = with_fields(
+    work = planned.work or Work(None, node.type, False, False, flow.name, flow.version, flow.folder)
+    planned.work = with_fields(
         work,
         target=_by_position(
             function, [name for name in (*ports.inputs, *node.inputs) if name in node.inputs]
@@ -66,8 +66,8 @@ def _stand_in(plan: Plan, address: str, given: Any) -> None:
         positional=(),
         result_port=ports.first_output or "output",
     )
-    step.body, step.config, step.executor, step.code = None, (), None, len(plan.sources)
-    step.needs_process = step.reads_files = step.is_control = step.cache = False
+    planned.body, planned.config, planned.executor, planned.code = None, (), None, len(plan.sources)
+    planned.needs_process = planned.reads_files = planned.is_control = planned.cache = False
     plan.sources.append(Source((), address))
 
 

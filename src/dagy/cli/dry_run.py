@@ -152,10 +152,10 @@ def _last_computed(store: Store, run: RunRow) -> Iterable[tuple[str, _Spell]]:
         nodes = History(detailed=True).add(store.runs.read(source)).nodes
         reused = set()
         for path in nodes if wanted is None else wanted & nodes.keys():
-            trace = nodes[path]
-            if trace.reused and not trace.is_container:
+            past = nodes[path]
+            if past.reused and not past.is_container:
                 reused.add(path)
-            elif trace.state is NodeState.COMPLETED and trace.tries and trace.ended_at:
-                tokens = trace.input_tokens + trace.output_tokens
-                yield path, _Spell(trace.tries[-1].started_at, trace.ended_at, tokens)
+            elif past.state is NodeState.COMPLETED and past.tries and past.ended_at:
+                tokens = past.input_tokens + past.output_tokens
+                yield path, _Spell(past.tries[-1].started_at, past.ended_at, tokens)
         wanted, source = reused, store.runs.find(source.parent) if source.parent else None

@@ -13,7 +13,7 @@ from dagy.cli.report import Report, node_row, show_error
 from dagy.cli.terminal import Terminal, cell
 from dagy.cli.values import brief, show_values
 from dagy.cli.wording import COLOURS, duration, local_time, run_state, shortened
-from dagy.engine.history import LogLine, Trace
+from dagy.engine.history import LogLine, NodeHistory
 from dagy.engine.machine.scopes import address_of
 from dagy.errors import DagyError
 from dagy.spec.problems import suggest
@@ -104,42 +104,42 @@ def _within(path: str, chosen: str) -> bool:
     )
 
 
-def _traces_within(report: Report, chosen: str) -> dict[str, Trace]:
-    if found := {path: trace for path, trace in report.traces.items() if _within(path, chosen)}:
+def _traces_within(report: Report, chosen: str) -> dict[str, NodeHistory]:
+    if found := {path: past for path, past in report.histories.items() if _within(path, chosen)}:
         return found
-    fix = suggest(chosen, report.traces, f"`dagy show {report.run.id}` lists its nodes.")
+    fix = suggest(chosen, report.histories, f"`dagy show {report.run.id}` lists its nodes.")
     raise DagyError(f"Run {report.run.id} has no node '{chosen}'. {fix}")
 
 
 def _show_node(terminal: Terminal, report: Report, chosen: str) -> None:
-    traces = _traces_within(report, chosen)
+    histories = _traces_within(report, chosen)
     if terminal.as_json:
-        terminal.document({path: _node_document(report, trace) for path, trace in traces.items()})
+        terminal.document({path: _node_document(report, past) for path, past in histories.items()})
         return
-    terminal.columns([node_row(path, [trace]) for path, trace in traces.items()])
-    if (trace := traces.get(chosen)) is None:
+    terminal.columns([node_row(path, [past]) for path, past in histories.items()])
+    if (past := histories.get(chosen)) is None:
         return
-    for title, values in (("Inputs", trace.inputs), ("Outputs", trace.outputs)):
+    for title, values in (("Inputs", past.inputs), ("Outputs", past.outputs)):
         if values:
             terminal.say("\n", (title, "underline"))
             show_values(terminal, report.viewed(values))
-    failures = [(f"Attempt {one.number}", one.error) for one in trace.tries or () if one.error]
-    for title, error in failures or ([(chosen, trace.error)] if trace.error else []):
+    failures = [(f"Attempt {one.number}", one.error) for one in past.tries or () if one.error]
+    for title, error in failures or ([(chosen, past.error)] if past.error else []):
         terminal.say("\n", (f"{title} failed:", "bold red"))
         show_error(terminal, error)
 
 
-def _node_document(report: Report, trace: Trace) -> dict[str, Any]:
+def _node_document(report: Report, past: NodeHistory) -> dict[str, Any]:
     return {
-        "state": trace.state.value,
-        "attempts": trace.attempts,
-        "reused": trace.reused,
-        "started_at": _iso(trace.started_at),
-        "ended_at": _iso(trace.ended_at),
-        "reason": trace.reason,
-        "error": trace.error,
-        "inputs": to_json(report.viewed(trace.inputs or {})),
-        "outputs": to_json(report.viewed(trace.outputs or {})),
+        "state": past.state.value,
+        "attempts": past.attempts,
+        "reused": past.reused,
+        "started_at": _iso(past.started_at),
+        "ended_at": _iso(past.ended_at),
+        "reason": past.reason,
+        "error": past.error,
+        "inputs": to_json(report.viewed(past.inputs or {})),
+        "outputs": to_json(report.viewed(past.outputs or {})),
     }
 
 

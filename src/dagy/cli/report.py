@@ -13,10 +13,10 @@ from dagy.cli.arguments import command_line
 from dagy.cli.terminal import Terminal, cell
 from dagy.cli.values import brief, show_values
 from dagy.cli.wording import COLOURS, counted, duration, local_time, run_state, shortened
-from dagy.engine.history import History, Trace
+from dagy.engine.history import History, NodeHistory
 from dagy.engine.machine.scopes import address_of
 from dagy.nodes.execution import NodeState
-from dagy.runs.views import node_traces, run_document
+from dagy.runs.views import node_histories, run_document
 from dagy.store.runs import RunRow, RunState
 from dagy.store.store import MEMORY, Store
 
@@ -49,10 +49,10 @@ class Report:
         self.run, self.codec = run, store.codec()
         self._terminal, self._store, self._place = terminal, store, place
         self._history = History(detailed).add(store.runs.read(run))
-        self.traces = node_traces(store, run, self._history)
+        self.histories = node_histories(store, run, self._history)
 
     def document(self) -> dict[str, Any]:
-        return run_document(self.run, self.traces, self.codec)
+        return run_document(self.run, self.histories, self.codec)
 
     def viewed(self, values: Mapping[str, bytes]) -> dict[str, Any]:
         return {name: self.codec.view(value) for name, value in values.items()}
@@ -76,9 +76,9 @@ class Report:
         return command_line(self._place, name, self.run.id, *words)
 
     def _show_nodes(self, every_node: bool) -> None:
-        groups: dict[str, list[Trace]] = {}
-        for path, trace in self.traces.items():
-            groups.setdefault(address_of(path), []).append(trace)
+        groups: dict[str, list[NodeHistory]] = {}
+        for path, past in self.histories.items():
+            groups.setdefault(address_of(path), []).append(past)
         shown = list(groups)
         if len(shown) > _MOST_ROWS and not every_node:
             telling = (*_FAILED, NodeState.WAITING, NodeState.RUNNING)
@@ -91,7 +91,9 @@ class Report:
     def _show_failures(self) -> None:
         """The failure that failed the run, and others that are not its like."""
         errors = [self.run.error] if self.run.error else []
-        errors += [t.error for t in self.traces.values() if t.state in _FAILED and t.error and not t.handled]
+        errors += [
+            t.error for t in self.histories.values() if t.state in _FAILED and t.error and not t.handled
+        ]
         kinds: dict[tuple[str, str], dict[str, Mapping[str, Any]]] = {}
         for error in errors:
             path = error["node"] or ""
@@ -110,9 +112,9 @@ class Report:
         """Say what is waited for, and give the commands that answer the first such wait."""
         terminal, answered, offers = self._terminal, self._store.runs.answers(self.run), []
         waits = [
-            (path, trace.wait)
-            for path, trace in self.traces.items()
-            if trace.state is NodeState.WAITING and trace.wait and (path, trace.attempts) not in answered
+            (path, past.wait)
+            for path, past in self.histories.items()
+            if past.state is NodeState.WAITING and past.wait and (path, past.attempts) not in answered
         ]
         asked = [(path, wait) for path, wait in waits if wait.kind in ("approval", "signal")]
         if asked:
@@ -143,9 +145,9 @@ class Report:
 
     def _show_verdict(self) -> None:
         run, state = self.run, run_state(self.run)
-        steps = [trace for trace in self.traces.values() if not trace.is_container]
-        reused = sum(trace.reused for trace in steps)
-        ran = sum(trace.state is NodeState.COMPLETED for trace in steps) - reused
+        steps = [past for past in self.histories.values() if not past.is_container]
+        reused = sum(past.reused for past in steps)
+        ran = sum(past.state is NodeState.COMPLETED for past in steps) - reused
         facts = [f"{ran:,} ran, {reused:,} reused"] if reused else []
         if tokens := self._history.input_tokens + self._history.output_tokens:
             facts.append(counted(tokens, "token"))
@@ -172,43 +174,43 @@ class Report:
         return []
 
 
-def node_state(trace: Trace) -> str:
-    return "reused" if trace.reused else trace.state.value
+def node_state(past: NodeHistory) -> str:
+    return "reused" if past.reused else past.state.value
 
 
-def node_row(name: str, traces: Sequence[Trace]) -> list[Text]:
+def node_row(name: str, histories: Sequence[NodeHistory]) -> list[Text]:
     """State, name, time and remarks of one node, which in a loop has many paths."""
     # A map's items have the map's own address. It gives the state, and they the counts.
-    wholes = [trace for trace in traces if trace.is_container]
-    items = [trace for trace in traces if not trace.is_container] or traces
+    wholes = [past for past in histories if past.is_container]
+    items = [past for past in histories if not past.is_container] or histories
     state = min(map(node_state, wholes or items), key=_BY_URGENCY.index)
-    timed = [trace for trace in traces if trace.started_at and not trace.reused]
+    timed = [past for past in histories if past.started_at and not past.reused]
     took = ""
     if timed:
-        began = min(trace.started_at or 0 for trace in timed)
-        took = duration(max(trace.ended_at or time.time() for trace in timed) - began)
-    if len(traces) > 1:
+        began = min(past.started_at or 0 for past in timed)
+        took = duration(max(past.ended_at or time.time() for past in timed) - began)
+    if len(histories) > 1:
         remarks = [f"{number:,} {state}" for state, number in Counter(map(node_state, items)).most_common()]
-        if retried := sum(trace.attempts > 1 for trace in items):
+        if retried := sum(past.attempts > 1 for past in items):
             remarks.append(f"{retried:,} retried")
     else:
-        remarks = _remarks(traces[0])
-    if tokens := sum(trace.input_tokens + trace.output_tokens for trace in traces):
+        remarks = _remarks(histories[0])
+    if tokens := sum(past.input_tokens + past.output_tokens for past in histories):
         remarks.append(counted(tokens, "token"))
     return [cell(state, COLOURS[state]), cell(name), cell(took, "dim"), cell(", ".join(remarks), "dim")]
 
 
-def _remarks(trace: Trace) -> list[str]:
-    remarks = [counted(trace.attempts, "attempt")] if trace.attempts > 1 and not trace.is_container else []
-    if trace.state is NodeState.SKIPPED and trace.reason:
-        remarks.append(_SKIPS.get(trace.reason, trace.reason))
-    elif trace.state in _FAILED and trace.error:
-        remarks.append(trace.error["type"] + (", handled" if trace.handled else ""))
-    elif trace.state is NodeState.WAITING and trace.wait:
-        if trace.wait.kind == "budget":
+def _remarks(past: NodeHistory) -> list[str]:
+    remarks = [counted(past.attempts, "attempt")] if past.attempts > 1 and not past.is_container else []
+    if past.state is NodeState.SKIPPED and past.reason:
+        remarks.append(_SKIPS.get(past.reason, past.reason))
+    elif past.state in _FAILED and past.error:
+        remarks.append(past.error["type"] + (", handled" if past.handled else ""))
+    elif past.state is NodeState.WAITING and past.wait:
+        if past.wait.kind == "budget":
             remarks.append("the token budget is spent")
-        elif trace.wait.until:
-            remarks.append(f"until {local_time(trace.wait.until)}")
+        elif past.wait.until:
+            remarks.append(f"until {local_time(past.wait.until)}")
     return remarks
 
 

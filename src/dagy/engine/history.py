@@ -24,7 +24,7 @@ class LogLine(NamedTuple):
 
 
 @dataclass(slots=True)
-class Try:
+class AttemptHistory:
     """One attempt. One that a crash cut short has no end."""
 
     number: int
@@ -34,7 +34,7 @@ class Try:
 
 
 @dataclass(slots=True)
-class Trace:
+class NodeHistory:
     """What the journal says of one node path. Values are still encoded."""
 
     state: NodeState = NodeState.PENDING
@@ -55,7 +55,7 @@ class Trace:
     input_tokens: int = 0
     output_tokens: int = 0
     inputs: dict[str, bytes] | None = None  # this and `tries` only in a detailed history
-    tries: list[Try] | None = None
+    tries: list[AttemptHistory] | None = None
 
 
 @dataclass
@@ -63,7 +63,7 @@ class History:
     """Feed it entries with `add`, at once or as they come; `entries` is how many it has had."""
 
     detailed: bool = False  # keep inputs, each attempt and the logs too
-    nodes: dict[str, Trace] = field(default_factory=dict)
+    nodes: dict[str, NodeHistory] = field(default_factory=dict)
     steps: dict[str, dict[str, tuple[bytes, bytes]]] = field(default_factory=dict)  # of unfinished nodes
     logs: list[LogLine] = field(default_factory=list)
     input_tokens: int = 0
@@ -78,16 +78,16 @@ class History:
             if kind == "run":
                 self._run_became(detail, at)
                 continue
-            trace = self.nodes.get(path) or self.nodes.setdefault(path, Trace())
+            past = self.nodes.get(path) or self.nodes.setdefault(path, NodeHistory())
             if kind in _STATES:
-                self._node_became(trace, kind, attempt, at, detail)
+                self._node_became(past, kind, attempt, at, detail)
                 if kind == "completed":
                     self.steps.pop(path, None)
             elif kind == "step":
                 self.steps.setdefault(path, {})[detail[1]] = detail[0], detail[2]
             elif kind == "usage":
-                trace.input_tokens += detail[0]
-                trace.output_tokens += detail[1]
+                past.input_tokens += detail[0]
+                past.output_tokens += detail[1]
                 self.input_tokens += detail[0]
                 self.output_tokens += detail[1]
                 self.spenders.add(address_of(path))
@@ -95,36 +95,36 @@ class History:
                 self.logs.append(LogLine(at, path, attempt, *detail))
         return self
 
-    def _node_became(self, trace: Trace, kind: str, attempt: int, at: float, detail: Any) -> None:
-        if trace.state not in _UNFINISHED and kind != "waiting":  # a first start, or a start over
-            trace.started_at, trace.error, trace.reason, trace.failures = None, None, None, 0
-        trace.state, trace.failed_for_good = _STATES[kind], kind in ("failed", "timed_out")
-        trace.attempts = max(trace.attempts, attempt)
-        trace.ended_at = None if trace.state in _UNFINISHED else at
+    def _node_became(self, past: NodeHistory, kind: str, attempt: int, at: float, detail: Any) -> None:
+        if past.state not in _UNFINISHED and kind != "waiting":  # a first start, or a start over
+            past.started_at, past.error, past.reason, past.failures = None, None, None, 0
+        past.state, past.failed_for_good = _STATES[kind], kind in ("failed", "timed_out")
+        past.attempts = max(past.attempts, attempt)
+        past.ended_at = None if past.state in _UNFINISHED else at
         if kind == "running":
-            trace.started_at = trace.started_at or at
-            trace.is_container, trace.wait, trace.due = detail is None, None, None
+            past.started_at = past.started_at or at
+            past.is_container, past.wait, past.due = detail is None, None, None
             if self.detailed and detail is not None:
-                trace.inputs = {port: self._input(given) for port, given in detail.items()}
-                trace.tries = trace.tries or []
-                trace.tries.append(Try(attempt, at))
+                past.inputs = {port: self._input(given) for port, given in detail.items()}
+                past.tries = past.tries or []
+                past.tries.append(AttemptHistory(attempt, at))
             return
         if kind == "completed":
-            trace.outputs, trace.key, trace.reused = detail
-            trace.error = trace.wait = None
+            past.outputs, past.key, past.reused = detail
+            past.error = past.wait = None
         elif kind == "retrying":
-            (trace.error, trace.due), trace.wait = detail, None
-            trace.failures += 1
+            (past.error, past.due), past.wait = detail, None
+            past.failures += 1
         elif kind in ("failed", "timed_out"):
-            (trace.error, trace.handled), trace.wait = detail, None
+            (past.error, past.handled), past.wait = detail, None
         elif kind == "waiting":
-            trace.wait, trace.key = Waiting(*detail[:3]), detail[3]
+            past.wait, past.key = Waiting(*detail[:3]), detail[3]
         elif kind == "skipped":
-            trace.reason = detail
-        if trace.tries and trace.tries[-1].number == attempt and kind not in ("waiting", "queued"):
-            last = trace.tries[-1]
+            past.reason = detail
+        if past.tries and past.tries[-1].number == attempt and kind not in ("waiting", "queued"):
+            last = past.tries[-1]
             if last.ended_at is None:
-                last.ended_at, last.error = at, None if kind == "cancelled" else trace.error
+                last.ended_at, last.error = at, None if kind == "cancelled" else past.error
 
     def _input(self, given: Any) -> bytes:
         if isinstance(given, bytes):
@@ -135,10 +135,10 @@ class History:
 
     def _run_became(self, state: str, at: float) -> None:
         if state == "resumed":
-            for trace in self.nodes.values():
-                trace.failed_for_good, trace.failures = trace.failed_for_good and trace.handled, 0
+            for past in self.nodes.values():
+                past.failed_for_good, past.failures = past.failed_for_good and past.handled, 0
         elif state in ("completed", "failed", "cancelled"):
             # Such as the nodes of an owner that died, in a run that was then cancelled.
-            for trace in self.nodes.values():
-                if trace.state in _UNFINISHED:
-                    trace.state, trace.ended_at = NodeState.CANCELLED, at
+            for past in self.nodes.values():
+                if past.state in _UNFINISHED:
+                    past.state, past.ended_at = NodeState.CANCELLED, at

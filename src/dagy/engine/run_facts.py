@@ -21,7 +21,7 @@ def run_codec(store: Store, literal_secrets: Iterable[str] = ()) -> Codec:
     return codec
 
 
-def setting_of(store: Store, run: RunRow, plan: Plan) -> tuple[RunFacts, Surroundings]:
+def facts_of(store: Store, run: RunRow, plan: Plan) -> tuple[RunFacts, Surroundings]:
     codec = run_codec(store, plan.definition.secrets)
     fetched: dict[str, str] = {}
 

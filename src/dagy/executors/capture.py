@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, TextIO
 
-from dagy.executors.context import Attempt, current_attempt
+from dagy.executors.context import RunningAttempt, current_attempt
 
 _LONGEST_LINE = 1 << 20
 
@@ -44,7 +44,7 @@ class _Stream:
         return getattr(self.original, name)
 
 
-def finish_lines(attempt: Attempt) -> None:
+def finish_lines(attempt: RunningAttempt) -> None:
     for level, text in (attempt.unfinished_lines or {}).items():
         attempt.log(level, text)
     attempt.unfinished_lines = None

@@ -12,7 +12,7 @@ from dagy.nodes.exceptions import Suspended
 from dagy.nodes.execution import ExecutionContext, Recorder
 
 
-class Attempt(Recorder):
+class RunningAttempt(Recorder):
     """Passes a context's effects to the run's owner. Most tasks never ask for a context, so it is lazy."""
 
     def __init__(self, call: Call, host: Host) -> None:
@@ -94,4 +94,4 @@ class _OnDemand(Mapping[str, Any]):
         return len(self._names)
 
 
-current_attempt: ContextVar[Attempt | None] = ContextVar("dagy_attempt", default=None)
+current_attempt: ContextVar[RunningAttempt | None] = ContextVar("dagy_attempt", default=None)

@@ -10,7 +10,7 @@ from typing import Any
 from dagy.errors import DagyError
 from dagy.executors.arguments import realize
 from dagy.executors.capture import finish_lines
-from dagy.executors.context import Attempt, current_attempt
+from dagy.executors.context import RunningAttempt, current_attempt
 from dagy.executors.failures import failure_of, outcome_of
 from dagy.executors.protocol import Call, Done, Failed, Host, Outcome, Work
 from dagy.nodes.base import BlockingNode, FlowNode
@@ -39,7 +39,7 @@ def perform(call: Call, host: Host) -> Outcome:
         import asyncio
 
         return asyncio.run(aperform(call, host))
-    attempt = Attempt(call, host)
+    attempt = RunningAttempt(call, host)
     token = current_attempt.set(attempt)
     try:
         node = _load(attempt)
@@ -63,7 +63,7 @@ async def aperform(call: Call, host: Host) -> Outcome:
     """Run async work on the current loop, and large values' decoding and encoding off it. Never raises."""
     import asyncio
 
-    attempt = Attempt(call, host)
+    attempt = RunningAttempt(call, host)
     token = current_attempt.set(attempt)
     try:
         arguments = (*call.inputs.values(), *call.config.values())
@@ -101,7 +101,7 @@ def _are_small(values: list[Any]) -> bool:
     return characters < 16384
 
 
-def _load(attempt: Attempt) -> Any:
+def _load(attempt: RunningAttempt) -> Any:
     """Decode the inputs into `attempt`, and make the node if the work is a node class."""
     call, secrets = attempt.call, attempt.host.secret
     work, codec, inputs = call.work, call.run.codec, attempt.inputs
@@ -135,7 +135,7 @@ def _invoke(work: Work, inputs: dict[str, Any]) -> Any:
     return work.target(*[keywords.pop(name, default) for name, default in work.positional], **keywords)
 
 
-def _done(attempt: Attempt, outputs: dict[str, Any]) -> Done:
+def _done(attempt: RunningAttempt, outputs: dict[str, Any]) -> Done:
     work, codec = attempt.call.work, attempt.call.run.codec
     stored = {}
     for port, value in outputs.items():

@@ -21,7 +21,7 @@ _JUMPS = frozenset(dis.hasjrel + dis.hasjabs)
 _CALL_FLAGS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_COROUTINE | inspect.CO_GENERATOR
 
 
-class Scope(Enum):
+class VariableKind(Enum):
     GLOBAL = auto()
     CLOSURE = auto()
     PARAMETER = auto()
@@ -39,7 +39,7 @@ class Effect(Enum):
 class Use(NamedTuple):
     """`helpers.seen[k] = v` is the global `helpers`, the path `("seen",)` and the effect `SETS_ITEM`."""
 
-    scope: Scope
+    scope: VariableKind
     name: str
     path: tuple[str, ...]
     effect: Effect
@@ -73,11 +73,11 @@ def analyse(code: CodeType) -> Analysis:
         imports += inner.imports
         names |= inner.names
         for use in inner.reads + inner.changes:
-            if use.scope is not Scope.PARAMETER and (
-                scope := _scope(code, use.name, use.scope is Scope.GLOBAL)
+            if use.scope is not VariableKind.PARAMETER and (
+                scope := _scope(code, use.name, use.scope is VariableKind.GLOBAL)
             ):
                 uses.append(use._replace(scope=scope))
-    reads = (use._replace(effect=Effect.READS) for use in uses if use.scope is not Scope.PARAMETER)
+    reads = (use._replace(effect=Effect.READS) for use in uses if use.scope is not VariableKind.PARAMETER)
     return Analysis(
         hashlib.sha256(ascii(_outline(code, steps, offsets)).encode()).digest(),
         tuple(dict.fromkeys(reads)),
@@ -140,12 +140,12 @@ def _imports(steps: list[dis.Instruction]) -> Iterator[Import]:
             yield Import(step.argval, steps[position - 1].argval or (), steps[position - 2].argval)
 
 
-def _scope(code: CodeType, name: str, is_global: bool) -> Scope | None:
+def _scope(code: CodeType, name: str, is_global: bool) -> VariableKind | None:
     if is_global:
-        return Scope.GLOBAL
+        return VariableKind.GLOBAL
     if name in code.co_freevars:
-        return Scope.CLOSURE
-    return Scope.PARAMETER if name in parameters(code) else None
+        return VariableKind.CLOSURE
+    return VariableKind.PARAMETER if name in parameters(code) else None
 
 
 def _uses(code: CodeType, steps: list[dis.Instruction], offsets: list[int]) -> Iterator[Use]:
@@ -155,7 +155,7 @@ def _uses(code: CodeType, steps: list[dis.Instruction], offsets: list[int]) -> I
         if step.argval == "type" and is_global and _is_call_on_parameter(steps[position + 1 : position + 4]):
             after = next(at for at in range(position, position + 4) if steps[at].opname == "CALL") + 1
             path, effect = _follow(steps, offsets, after, 1)
-            yield Use(Scope.PARAMETER, steps[position + 1].argval, ("__class__", *path), effect)
+            yield Use(VariableKind.PARAMETER, steps[position + 1].argval, ("__class__", *path), effect)
         if not (is_global or operation.endswith("DEREF") or "LOAD_FAST" in operation):
             continue
         # Newer versions of Python fuse two loads, or a store and a load, into one step.
@@ -166,7 +166,7 @@ def _uses(code: CodeType, steps: list[dis.Instruction], offsets: list[int]) -> I
                 continue
             if "LOAD_" in operation:
                 yield Use(scope, name, *_follow(steps, offsets, position + 1, height))
-            elif scope is not Scope.PARAMETER:
+            elif scope is not VariableKind.PARAMETER:
                 yield Use(scope, name, (), Effect.ASSIGNS)
 
 

@@ -5,7 +5,7 @@ from functools import cached_property
 from types import FunctionType, MemberDescriptorType
 from typing import Any
 
-from dagy.fingerprints.bytecode import MUTATORS, Analysis, Effect, Scope, Use, analyse, parameters
+from dagy.fingerprints.bytecode import MUTATORS, Analysis, Effect, Use, VariableKind, analyse, parameters
 
 UNSET: Any = object()
 _CONSTRUCTORS = frozenset({"__init__", "__post_init__", "__new__", "__setstate__", "model_post_init"})
@@ -14,9 +14,9 @@ _CONSTRUCTORS = frozenset({"__init__", "__post_init__", "__new__", "__setstate__
 def variable(function: FunctionType, use: Use) -> tuple[Any, Any]:
     """What holds the variable (a namespace or a cell), and its value now. A parameter has its default."""
     code = function.__code__
-    if use.scope is Scope.GLOBAL:
+    if use.scope is VariableKind.GLOBAL:
         return function.__globals__, function.__globals__.get(use.name, UNSET)
-    if use.scope is Scope.PARAMETER:
+    if use.scope is VariableKind.PARAMETER:
         positional = reversed(parameters(code)[: code.co_argcount])
         defaults = dict(zip(positional, reversed(function.__defaults__ or ()), strict=False))
         return None, (defaults | (function.__kwdefaults__ or {})).get(use.name, UNSET)
@@ -88,7 +88,7 @@ class State:
                 continue
             takes_class = isinstance(member, classmethod)
             for use in analyse(function.__code__).changes:
-                if (use.scope, use.name) != (Scope.PARAMETER, function.__code__.co_varnames[0]):
+                if (use.scope, use.name) != (VariableKind.PARAMETER, function.__code__.co_varnames[0]):
                     continue
                 if takes_class or use.path[:1] == ("__class__",):
                     self._note(cls, use._replace(path=use.path[not takes_class :]))

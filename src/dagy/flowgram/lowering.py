@@ -19,7 +19,6 @@ from dagy.flowgram.nodes.base import PREFIX, RESULT, declared_outputs, default_o
 from dagy.flowgram.nodes.calls import LLM_RETRIES, SHORT_KEY_MARK, http_limits
 from dagy.flowgram.nodes.control import assigned_names, declarations
 from dagy.flowgram.nodes.loops import locals_of
-from dagy.flowgram.scopes import Level, Namer, View, Writer
 from dagy.flowgram.validation import all_nodes, start_of
 from dagy.flowgram.values import (
     BadValue,
@@ -33,6 +32,7 @@ from dagy.flowgram.values import (
     properties,
     ref_parts,
 )
+from dagy.flowgram.variables import Level, Namer, View, Writer
 from dagy.spec.expressions.references import KEYWORDS
 from dagy.spec.literals import OPEN
 from dagy.spec.model import RESERVED_NAMES, FlowSpec, NodeSpec, ParamSpec, Verbatim

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Final
 
-from dagy.engine.history import History, Trace
+from dagy.engine.history import History, NodeHistory
 from dagy.engine.machine.scopes import address_of
 from dagy.engine.plan.definitions import recorded_flow
 from dagy.flowgram.nodes.base import RESULT, Lowered, variables_of
@@ -32,8 +32,8 @@ class _Execution:
 
     node: Lowered
     path: str
-    first: Trace
-    last: Trace
+    first: NodeHistory
+    last: NodeHistory
     is_whole: bool
     error: str | None = None
 
@@ -42,7 +42,7 @@ class Task:
     def __init__(self, store: Store, run: RunRow) -> None:
         self._run, self._codec = run, store.codec()
         self._specs = {address: node for address, node, _ in recorded_flow(store, run).walk()}
-        self._traces = History(detailed=True).add(store.runs.read(run)).nodes
+        self._histories = History(detailed=True).add(store.runs.read(run)).nodes
         self._nodes: dict[str, Lowered] = {}
         for address, spec in self._specs.items():
             if (cls := node_class(spec)) and issubclass(cls, Lowered):
@@ -55,7 +55,7 @@ class Task:
         if self._run.state is not RunState.COMPLETED:
             return {}
         end = next(path for path, node in self._nodes.items() if node.kind == "end" and "/" not in path)
-        return self._shown((self._traces[end].outputs or {})[RESULT])
+        return self._shown((self._histories[end].outputs or {})[RESULT])
 
     def report(self) -> dict[str, Any]:
         run, now = self._run, time.time()
@@ -85,8 +85,8 @@ class Task:
         """In the order in which they started, and a message for each failure."""
         by_path: dict[str, _Execution] = {}
         executions, errors = [], []
-        for path, trace in self._traces.items():
-            if trace.state is NodeState.SKIPPED or not (trace.attempts or trace.error or trace.reused):
+        for path, past in self._histories.items():
+            if past.state is NodeState.SKIPPED or not (past.attempts or past.error or past.reused):
                 continue
             address = address_of(path)
             node, after = self._nodes.get(address), self._specs[address].after_any
@@ -96,18 +96,18 @@ class Task:
             execution = None
             if kind not in ("each", "loop_end", "fail"):
                 assert node is not None
-                executions.append(execution := _Execution(node, path, trace, trace, kind != "loop"))
+                executions.append(execution := _Execution(node, path, past, past, kind != "loop"))
             elif after:
                 scope, slash, _ = path.rpartition("/")
                 execution = by_path.get(scope + slash + after[0].partition(".")[0])
                 if execution and not execution.is_whole:
-                    execution.last, execution.is_whole = trace, kind != "each"
+                    execution.last, execution.is_whole = past, kind != "each"
             node_id = (node or (execution and execution.node) or self._nodes[address]).config.get("id")
             if execution is not None:
                 by_path[path] = execution
-            if trace.error and trace.failed_for_good:
-                text = ("An iteration failed: " if kind == "each" else "") + trace.error["message"]
-                errors.append(_message(path, text, node_id, trace.ended_at or 0))
+            if past.error and past.failed_for_good:
+                text = ("An iteration failed: " if kind == "each" else "") + past.error["message"]
+                errors.append(_message(path, text, node_id, past.ended_at or 0))
                 if execution is not None and execution.node.config["id"] == node_id:
                     execution.error = text
         executions.sort(key=lambda execution: _began(execution.first))
@@ -147,8 +147,8 @@ class Task:
         return to_json(redact(value, self._codec.masker) if self._codec.masker.secrets else value)
 
 
-def _began(trace: Trace) -> float:
-    return trace.started_at or trace.ended_at or 0
+def _began(past: NodeHistory) -> float:
+    return past.started_at or past.ended_at or 0
 
 
 def _status(status: str, began: float, ended: float | None, now: float) -> dict[str, Any]:

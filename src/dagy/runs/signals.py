@@ -21,9 +21,9 @@ def send_signal(store: Store, run: RunRow, path: str, value: Any, history: Histo
     nodes = (history or History().add(store.runs.read(run))).nodes
     answered = store.runs.answers(run)
     waits = {
-        name: trace.wait
-        for name, trace in nodes.items()
-        if trace.state is NodeState.WAITING and trace.wait and trace.wait.kind in ("signal", "approval")
+        name: past.wait
+        for name, past in nodes.items()
+        if past.state is NodeState.WAITING and past.wait and past.wait.kind in ("signal", "approval")
     }
     if path not in waits:
         open_ = [name for name in waits if (name, nodes[name].attempts) not in answered]

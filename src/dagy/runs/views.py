@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import islice
 from typing import Any
 
-from dagy.engine.history import History, LogLine, Trace
+from dagy.engine.history import History, LogLine, NodeHistory
 from dagy.engine.plan.definitions import recorded_flow
 from dagy.nodes.execution import NodeState
 from dagy.store.runs import RunRow, RunState
@@ -24,16 +24,20 @@ _UNMENTIONED = {
 }
 
 
-def node_traces(store: Store, run: RunRow, history: History) -> dict[str, Trace]:
+def node_histories(store: Store, run: RunRow, history: History) -> dict[str, NodeHistory]:
     """Every node path: each of the flow's own nodes in its order, followed by the paths inside it."""
-    groups: dict[str, dict[str, Trace]] = {name: {} for name in recorded_flow(store, run, masked=True).nodes}
-    for path, trace in history.nodes.items():
-        groups.setdefault(path.partition("/")[0].partition("[")[0], {})[path] = trace
+    groups: dict[str, dict[str, NodeHistory]] = {
+        name: {} for name in recorded_flow(store, run, masked=True).nodes
+    }
+    for path, past in history.nodes.items():
+        groups.setdefault(path.partition("/")[0].partition("[")[0], {})[path] = past
     state = _UNMENTIONED.get(run.state, NodeState.CANCELLED)
-    return {path: t for name, group in groups.items() for path, t in (group or {name: Trace(state)}).items()}
+    return {
+        path: t for name, group in groups.items() for path, t in (group or {name: NodeHistory(state)}).items()
+    }
 
 
-def run_document(run: RunRow, traces: Mapping[str, Trace], codec: Codec) -> dict[str, Any]:
+def run_document(run: RunRow, histories: Mapping[str, NodeHistory], codec: Codec) -> dict[str, Any]:
     """The run as strict JSON data, with secrets masked. It unpickles and imports nothing."""
     return {
         "run_id": run.id,
@@ -41,8 +45,8 @@ def run_document(run: RunRow, traces: Mapping[str, Trace], codec: Codec) -> dict
         "outputs": {name: to_json(codec.view(value)) for name, value in run.outputs.items()},
         "error": run.error,
         "nodes": {
-            path: {"state": trace.state.value, "attempts": trace.attempts, "reused": trace.reused}
-            for path, trace in traces.items()
+            path: {"state": past.state.value, "attempts": past.attempts, "reused": past.reused}
+            for path, past in histories.items()
         },
     }
 
@@ -56,9 +60,9 @@ class NodeRecord:
 
     __slots__ = ("_codec", "_trace", "path")
 
-    def __init__(self, path: str, trace: Trace, codec: Codec) -> None:
+    def __init__(self, path: str, past: NodeHistory, codec: Codec) -> None:
         self.path = path
-        self._trace = trace
+        self._trace = past
         self._codec = codec
 
     @property
@@ -134,8 +138,8 @@ class Run:
         return History(detailed=True).add(islice(self._store.runs.read(self._row), self._entries))
 
     @cached_property
-    def _traces(self) -> dict[str, Trace]:
-        return node_traces(self._store, self._row, self._history)
+    def _histories(self) -> dict[str, NodeHistory]:
+        return node_histories(self._store, self._row, self._history)
 
     @cached_property
     def params(self) -> dict[str, Any]:
@@ -148,7 +152,7 @@ class Run:
     @cached_property
     def nodes(self) -> dict[str, NodeRecord]:
         """By node path, such as `fetch[3]` or `outer[1]/inner[0]/embed`. Read when first asked for."""
-        return {path: NodeRecord(path, trace, self._codec) for path, trace in self._traces.items()}
+        return {path: NodeRecord(path, past, self._codec) for path, past in self._histories.items()}
 
     @property
     def logs(self) -> list[LogLine]:
@@ -160,7 +164,7 @@ class Run:
 
     def to_json(self) -> dict[str, Any]:
         """What `dagy run --json` prints."""
-        return run_document(self._row, self._traces, self._codec)
+        return run_document(self._row, self._histories, self._codec)
 
     def __repr__(self) -> str:
         return f"<Run {self.id} of {self.flow}: {self.state}>"

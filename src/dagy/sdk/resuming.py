@@ -92,8 +92,8 @@ def changed_nodes(store: Store, run: RunRow, plan: Plan) -> list[str]:
     """The finished nodes, without their indexes, whose code is no longer what made their results."""
     codes = code_digests(plan)
     changed: dict[str, None] = {}
-    for path, trace in History().add(store.runs.read(run)).nodes.items():
-        step = plan.steps.get(address_of(path)) if trace.outputs is not None and trace.key else None
-        if step is not None and trace.key[CODE] != codes[step.code]:
-            changed[step.address] = None
+    for path, past in History().add(store.runs.read(run)).nodes.items():
+        node = plan.nodes.get(address_of(path)) if past.outputs is not None and past.key else None
+        if node is not None and past.key[CODE] != codes[node.code]:
+            changed[node.address] = None
     return list(changed)

@@ -18,7 +18,7 @@ from dagy.server.monitoring.otlp import wants_tracing
 from dagy.server.node_store.opening import open_node_store
 from dagy.server.run_control import RunControl
 from dagy.server.run_views.documents import RunViews
-from dagy.server.run_views.listeners import News
+from dagy.server.run_views.listeners import RunListeners
 from dagy.server.runners.pool import Dispatcher, Due
 from dagy.server.schedules import Schedules
 from dagy.server.settings import Settings
@@ -39,7 +39,7 @@ class Services:
         self.credentials = Credentials(store.database, root_token(store))
         self.tokens = Tokens(store.database)
         self.metrics = Metrics(store.database)
-        self.news = News()
+        self.listeners = RunListeners()
         self.inspectors = Inspectors(store.address)
         self.catalogue = Catalogue(open_node_store(store), self.inspectors)
         self.flows = FlowFiles(settings, store.database, self.catalogue, self.inspectors)
@@ -76,12 +76,12 @@ class Services:
 
     def _changed(self, run: RunRow, ended_here: bool) -> None:
         self._dispatcher.look(everywhere=True)
-        self.news.tell(run.id)
+        self.listeners.tell(run.id)
         if ended_here:
             self._ended(run.id, run.org, run.flow, run.state, time.time() - run.created_at)
 
     def _released(self, run: Due, report: Message) -> None:
-        self.news.tell(run.id)
+        self.listeners.tell(run.id)
         if (state := RunState(report["state"])).ended:
             self._ended(run.id, run.org, run.flow, state, report["seconds"])
 

@@ -35,10 +35,10 @@ class _HttpServer(uvicorn.Server):
             timeout_graceful_shutdown=_REQUEST_GRACE_SECONDS,
         )
         super().__init__(config)
-        self._news = services.news
+        self._listeners = services.listeners
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        self._news.closing = True
+        self._listeners.closing = True
         super().handle_exit(sig, frame)
 
 

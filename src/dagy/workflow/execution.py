@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from dagy.engine.plan.definitions import Definition
-from dagy.engine.plan.model import Block, Plan, Source, Step
+from dagy.engine.plan.model import Block, Plan, PlanNode, Source
 from dagy.engine.runtime.options import Options
 from dagy.engine.runtime.supervisor import drive
 from dagy.errors import DagyError
@@ -127,17 +127,17 @@ def _in_turn(paths: Sequence[str]) -> dict[str, Sequence[str]]:
 
 
 def _plan(name: str, waits: Mapping[str, Sequence[str]], target: Callable[[], None]) -> Plan:
-    """Steps with order and no data. They need no compiler, which would take longer than running them."""
+    """Nodes with order and no data. They need no compiler, which would take longer than running them."""
     work = Work(target, "python_function", False, False, name, "", Path())
-    steps: dict[str, Step] = {}
+    nodes: dict[str, PlanNode] = {}
     for index, (path, needs) in enumerate(waits.items()):
-        step = steps[path] = Step(index, path, path, work, stops_up=0)
+        node = nodes[path] = PlanNode(index, path, path, work, stops_up=0)
         for needed in needs:
-            step.upstream.add(steps[needed].index)
-            steps[needed].dependants.append(index)
-    roots = [step for step in steps.values() if not step.upstream]
-    block = Block(list(steps.values()), roots, [len(needs) for needs in waits.values()])
-    return Plan(FlowSpec(name), block, steps, [Source((), "")], _UNRECORDED)
+            node.upstream.add(nodes[needed].index)
+            nodes[needed].dependants.append(index)
+    roots = [node for node in nodes.values() if not node.upstream]
+    block = Block(list(nodes.values()), roots, [len(needs) for needs in waits.values()])
+    return Plan(FlowSpec(name), block, nodes, [Source((), "")], _UNRECORDED)
 
 
 def _drive_in_memory(plan: Plan, options: Options) -> RunRow:

@@ -29,7 +29,7 @@ class LoopError(PermanentError):
 
 
 def open_container(machine: Machine, job: Job) -> Container:
-    body = job.step.body
+    body = job.node.body
     if isinstance(body, EachBody):
         return _Each(machine, job, body)
     if isinstance(body, WhileBody):
@@ -96,8 +96,8 @@ class Container(ABC):
     def _finish(self, stopped: bool) -> None:
         machine, job = self.machine, self.job
         if self.timed_out:
-            machine.fail(job, Failed.timeout(job.step.timeout or 0))
-        elif self._failure is not None and not (stopped and job.step.handled):
+            machine.fail(job, Failed.timeout(job.node.timeout or 0))
+        elif self._failure is not None and not (stopped and job.node.handled):
             machine.fail(job, self._failure[1])
         elif stopped:
             machine.cancel_job(job)
@@ -160,7 +160,7 @@ class _Loop(Container):
         return Scope(self._block, self._prefix(number), variables, self.run, self, number)
 
     def _prefix(self, name: object) -> str:
-        is_map = bool(self._block.steps) and not self._block.steps[0].name
+        is_map = bool(self._block.nodes) and not self._block.nodes[0].name
         return f"{self.job.path}[{name}]" if is_map else f"{self.job.path}[{name}]/"
 
 

@@ -9,36 +9,36 @@ from dagy.executors.arguments import realize
 
 def skip_reason(job: Job) -> str | None:
     """Why the node is skipped. If it is not, its inputs and config are filled in. An expression may raise."""
-    step, scope = job.step, job.scope
-    if scope.failure is not None and any(scope.results[index] is BLOCKED for index in step.upstream):
+    node, scope = job.node, job.scope
+    if scope.failure is not None and any(scope.results[index] is BLOCKED for index in node.upstream):
         return "upstream_failed"
-    if step.after or step.after_any:
-        live = [edge for edge in step.after_any if _is_live(edge, scope)]
-        if (step.after_any and not live) or not all(_is_live(edge, scope) for edge in step.after):
+    if node.after or node.after_any:
+        live = [edge for edge in node.after_any if _is_live(edge, scope)]
+        if (node.after_any and not live) or not all(_is_live(edge, scope) for edge in node.after):
             return "after_dead"
-        for edge in (*step.after, *live):
+        for edge in (*node.after, *live):
             source = scope.outer(edge.up)
             if edge.source in source.fresh:
-                job.stale = source.prefix + source.block.steps[edge.source].name
+                job.stale = source.prefix + source.block.nodes[edge.source].name
 
     any_live = False
-    for port, binding, is_edge, required in step.inputs:
+    for port, binding, is_edge, required in node.inputs:
         argument = binding.read(scope)
         if argument is not None:
             job.inputs[port] = argument
             any_live = any_live or is_edge
         elif required or not is_edge:
             return "input_dead" if is_edge else "reference_dead"
-    if step.has_edges and not any_live:
+    if node.has_edges and not any_live:
         return "input_dead"
 
-    if step.when is not None:
-        condition = step.when.read(scope)
+    if node.when is not None:
+        condition = node.when.read(scope)
         if condition is None:
             return "reference_dead"
         if not realize(condition, scope.run.codec, scope.run.secrets):
             return "when_false"
-    for name, binding in step.config:
+    for name, binding in node.config:
         argument = binding.read(scope)
         if argument is None:
             return "reference_dead"

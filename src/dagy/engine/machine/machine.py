@@ -3,8 +3,8 @@
 There is no clock, thread or randomness here, and nothing is written to the store's database. Values stay
 encoded; where a condition or a loop must look inside one, the scope's codec reads it.
 
-A step decides once, when all the steps that it reads have settled. Work is kept on a stack and never
-recurses over the graph. A resumed run starts from the top like a new one, and settles at once each step
+A node decides once, when all the nodes that it reads have settled. Work is kept on a stack and never
+recurses over the graph. A resumed run starts from the top like a new one, and settles at once each node
 whose result is in its history. Carrying out what comes out belongs to `driver.py`.
 
 Every decision is made while its scope is *held* (`Scope.busy`), so an iteration keeps its loop's slot
@@ -19,7 +19,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from dagy.engine.history import Trace
+from dagy.engine.history import NodeHistory
 from dagy.engine.machine.containers import Container, open_container
 from dagy.engine.machine.joins import skip_reason
 from dagy.engine.machine.scopes import (
@@ -32,7 +32,7 @@ from dagy.engine.machine.scopes import (
     Surroundings,
     iterations_in,
 )
-from dagy.engine.plan.model import Plan, Step
+from dagy.engine.plan.model import Plan, PlanNode
 from dagy.executors.arguments import encoded
 from dagy.executors.failures import failure_of
 from dagy.executors.protocol import Done, Failed, Outcome, Waiting
@@ -52,7 +52,7 @@ class Machine:
         plan: Plan,
         params: dict[str, bytes],
         run: Surroundings,
-        past: Mapping[str, Trace],
+        past: Mapping[str, NodeHistory],
         *,
         previewing: bool = False,
     ) -> None:
@@ -109,8 +109,8 @@ class Machine:
         elif type(outcome) is Failed:
             self._attempt_failed(job, outcome)
         elif type(outcome) is Waiting:
-            if outcome.kind in ("signal", "approval") and job.step.timeout is not None:
-                outcome = replace(outcome, until=self.now + job.step.timeout)
+            if outcome.kind in ("signal", "approval") and job.node.timeout is not None:
+                outcome = replace(outcome, until=self.now + job.node.timeout)
             self._park(job, outcome, announce=True)
         self._drain()
 
@@ -122,7 +122,7 @@ class Machine:
     def timer_fired(self, job: Job, attempt: int) -> None:
         if not job.live or job.attempt != attempt or job.running:
             return
-        if job.step.body is not None:
+        if job.node.body is not None:
             self.containers[job.path].timed_out = True
             self._drop(lambda scope: scope.container is not None and scope.container.job is job, stop=True)
             self._drain()
@@ -131,7 +131,7 @@ class Machine:
         elif job.path in self.waiting:
             timer = job.wait.kind == "timer"
             self._wake(
-                job, Done({"output": job.wait.details}) if timer else Failed.timeout(job.step.timeout or 0)
+                job, Done({"output": job.wait.details}) if timer else Failed.timeout(job.node.timeout or 0)
             )
 
     def cancel(self) -> None:
@@ -157,12 +157,12 @@ class Machine:
         self._agenda.append((self._release, scope))
         if not scope.unsettled:
             self._agenda.append((self._close, scope))
-        for step in reversed(scope.block.roots):
-            self._agenda.append((self._decide, Job(step, scope, scope.prefix + step.name)))
+        for node in reversed(scope.block.roots):
+            self._agenda.append((self._decide, Job(node, scope, scope.prefix + node.name)))
 
     def _decide(self, job: Job) -> None:
-        trace = self._past.get(job.path) if self._past else None
-        if trace is not None and self._settle_as_before(job, trace):
+        past = self._past.get(job.path) if self._past else None
+        if past is not None and self._settle_as_before(job, past):
             return
         try:
             reason = skip_reason(job)
@@ -172,42 +172,42 @@ class Machine:
         if reason != "upstream_failed" and self._dropping and self.is_dropped(job.scope):
             self.cancel_job(job)
         elif reason is not None:
-            if trace is None or trace.reason != reason:
+            if past is None or past.reason != reason:
                 self.entries.append(("skipped", job.path, job.attempt, self.now, reason))
             self._settle(job, BLOCKED if reason == "upstream_failed" else SKIPPED)
-        elif job.step.body is not None:
-            self._enter(job, trace)
+        elif job.node.body is not None:
+            self._enter(job, past)
         else:
             self.jobs[job.path] = job
             job.scope.busy += 1
-            if trace is None:
+            if past is None:
                 self.ready.append(job)
             else:
-                self._carry_on(job, trace)
+                self._carry_on(job, past)
 
-    def _settle_as_before(self, job: Job, trace: Trace) -> bool:
-        job.attempt = trace.attempts
-        if trace.outputs is not None:
-            self._settle(job, trace.outputs, trace.reused)
+    def _settle_as_before(self, job: Job, past: NodeHistory) -> bool:
+        job.attempt = past.attempts
+        if past.outputs is not None:
+            self._settle(job, past.outputs, past.reused)
             return True
-        if trace.failed_for_good and trace.error is not None:
-            self._settle_failure(job, trace.error)
+        if past.failed_for_good and past.error is not None:
+            self._settle_failure(job, past.error)
             return True
         return False
 
-    def _carry_on(self, job: Job, trace: Trace) -> None:
+    def _carry_on(self, job: Job, past: NodeHistory) -> None:
         """Pick up a job where an earlier owner left it."""
-        job.failures = trace.failures
-        if trace.wait is not None and trace.wait.kind != "budget":
-            job.key = trace.key
-            self._park(job, trace.wait, announce=trace.state is not NodeState.WAITING)
-        elif trace.due is not None:
-            self.timers.append((trace.due, job, job.attempt))
+        job.failures = past.failures
+        if past.wait is not None and past.wait.kind != "budget":
+            job.key = past.key
+            self._park(job, past.wait, announce=past.state is not NodeState.WAITING)
+        elif past.due is not None:
+            self.timers.append((past.due, job, job.attempt))
         else:
             self.ready.append(job)
 
-    def _enter(self, job: Job, trace: Trace | None) -> None:
-        started = trace.started_at if trace is not None and trace.state is NodeState.RUNNING else None
+    def _enter(self, job: Job, past: NodeHistory | None) -> None:
+        started = past.started_at if past is not None and past.state is NodeState.RUNNING else None
         if started is None:
             job.attempt += 1
             self.entries.append(("running", job.path, job.attempt, self.now, None))
@@ -216,8 +216,8 @@ class Machine:
         except Exception as error:
             self.fail(job, failure_of(error))
             return
-        if job.step.timeout is not None:
-            self.timers.append(((started or self.now) + job.step.timeout, job, job.attempt))
+        if job.node.timeout is not None:
+            self.timers.append(((started or self.now) + job.node.timeout, job, job.attempt))
         container.schedule()
 
     def complete(self, job: Job, outputs: Outputs, reused: bool) -> None:
@@ -228,7 +228,7 @@ class Machine:
         """Record a final failure: the job's own, or that of a node inside it."""
         error = self.describe(cause, job.path) if isinstance(cause, Failed) else cause
         kind = "timed_out" if isinstance(cause, Failed) and cause.timed_out else "failed"
-        self.entries.append((kind, job.path, job.attempt, self.now, (error, job.step.handled)))
+        self.entries.append((kind, job.path, job.attempt, self.now, (error, job.node.handled)))
         self._settle_failure(job, error)
 
     def cancel_job(self, job: Job) -> None:
@@ -247,31 +247,31 @@ class Machine:
         }
 
     def _settle_failure(self, job: Job, error: Error) -> None:
-        step, scope = job.step, job.scope
-        if step.catches:
+        node, scope = job.node, job.scope
+        if node.catches:
             self._settle(job, {"error": self.error_value(error)})
             return
-        if scope.failure is None or step.index < scope.failure[0]:
-            scope.failure = step.index, error
+        if scope.failure is None or node.index < scope.failure[0]:
+            scope.failure = node.index, error
         self._settle(job, BLOCKED)
-        if step.stops_up is not None:
-            self.drop(scope.outer(step.stops_up), stop=True)
+        if node.stops_up is not None:
+            self.drop(scope.outer(node.stops_up), stop=True)
 
     def error_value(self, error: Error) -> bytes:
         return self.root.run.codec.encode({name: error[name] for name in ("type", "message", "node")})
 
     def _settle(self, job: Job, outputs: Outputs, reused: bool = False) -> None:
-        step, scope = job.step, job.scope
+        node, scope = job.node, job.scope
         job.live = False
-        (self.jobs if step.body is None else self.containers).pop(job.path, None)
-        scope.results[step.index] = outputs
+        (self.jobs if node.body is None else self.containers).pop(job.path, None)
+        scope.results[node.index] = outputs
         if not reused and outputs is not SKIPPED:
-            scope.fresh.add(step.index)
-        waits_for, steps = scope.waits_for, scope.block.steps
-        for index in reversed(step.dependants):
+            scope.fresh.add(node.index)
+        waits_for, nodes = scope.waits_for, scope.block.nodes
+        for index in reversed(node.dependants):
             waits_for[index] -= 1
             if not waits_for[index]:
-                following: Step = steps[index]
+                following: PlanNode = nodes[index]
                 self._agenda.append((self._decide, Job(following, scope, scope.prefix + following.name)))
         scope.unsettled -= 1
         if not scope.unsettled:
@@ -299,12 +299,12 @@ class Machine:
     # Retries and waits.
 
     def _attempt_failed(self, job: Job, failure: Failed) -> None:
-        step = job.step
+        node = job.node
         dropped = self._dropping and self.is_dropped(job.scope)
         if failure.lost and not dropped and self._lost.get(job.path, 0) < _MOST_LOST_WORKERS:
             self._lost[job.path] = self._lost.get(job.path, 0) + 1
             self.ready.append(job)
-        elif failure.retryable and job.failures < step.retries and not dropped:
+        elif failure.retryable and job.failures < node.retries and not dropped:
             job.failures += 1
             due = self.now + max(self._backoff(job), failure.retry_after or 0)
             self.entries.append(
@@ -317,7 +317,7 @@ class Machine:
 
     def _backoff(self, job: Job) -> float:
         """The delay doubles with each retry. Its jitter is a hash, so that equal nodes spread out."""
-        first = job.step.retry_delay
+        first = job.node.retry_delay
         delay = min(first * 2.0 ** min(job.failures - 1, 30), max(first, _LONGEST_BACKOFF_SECONDS))
         seed = f"{job.scope.run.facts['id']}/{job.path}#{job.attempt}".encode(errors="replace")
         return delay * (1 + zlib.crc32(seed) / 2**34)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Final
 
 if TYPE_CHECKING:
     from dagy.engine.machine.containers import Container
-    from dagy.engine.plan.model import Block, Step
+    from dagy.engine.plan.model import Block, PlanNode
     from dagy.executors.arguments import Argument
     from dagy.executors.protocol import Waiting
     from dagy.values.codec import Codec
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 Outputs = Mapping[str, bytes]
 Error = dict[str, str]
 
-# What a step that emitted nothing leaves behind, told apart by identity.
+# What a node that emitted nothing leaves behind, told apart by identity.
 SKIPPED: Final[Outputs] = {}
 BLOCKED: Final[Outputs] = {}  # it failed, or something before it did
 
@@ -69,12 +69,12 @@ class Scope:
         self.container = container
         self.parent: Scope | None = container.job.scope if container else None
         self.number = number
-        self.results: list[Outputs | None] = [None] * len(block.steps)
+        self.results: list[Outputs | None] = [None] * len(block.nodes)
         self.waits_for = block.upstream_counts.copy()
-        self.unsettled = len(block.steps)
-        self.fresh: set[int] = set()  # steps that really ran, as opposed to being reused
+        self.unsettled = len(block.nodes)
+        self.fresh: set[int] = set()  # nodes that really ran, as opposed to being reused
         self.stale: str | None = container.job.stale if container else None
-        self.failure: tuple[int, Error] | None = None  # that of the first failed step in the block
+        self.failure: tuple[int, Error] | None = None  # that of the first failed node in the block
         self.busy = 0  # jobs and inner scopes at work; at 0 the scope gives up its loop's slot
         self.dropped = False  # by a break, a timeout, a cancel or fail_fast: nothing new starts in it
 
@@ -93,15 +93,25 @@ class Scope:
 
 
 class Job:
-    """One execution of a step, from the decision to run it until it settles, retries included."""
+    """One execution of a node, from the decision to run it until it settles, retries included."""
 
     __slots__ = (
-        "attempt", "config", "failures", "inputs", "key", "live", "path", "running", "scope", "stale", "step",
+        "attempt",
+        "config",
+        "failures",
+        "inputs",
+        "key",
+        "live",
+        "node",
+        "path",
+        "running",
+        "scope",
+        "stale",
         "wait",
     )  # fmt: skip
 
-    def __init__(self, step: Step, scope: Scope, path: str) -> None:
-        self.step = step
+    def __init__(self, node: PlanNode, scope: Scope, path: str) -> None:
+        self.node = node
         self.scope = scope
         self.path = path
         self.inputs: dict[str, Argument] = {}

@@ -15,7 +15,7 @@ from typing import Any
 from dagy.engine.plan import bindings
 from dagy.engine.plan.bindings import Binding
 from dagy.engine.plan.definitions import Definition
-from dagy.engine.plan.model import Block, EachBody, Input, Plan, Source, Step, SubflowBody, WhileBody
+from dagy.engine.plan.model import Block, EachBody, Input, Plan, PlanNode, Source, SubflowBody, WhileBody
 from dagy.engine.plan.names import Level
 from dagy.engine.plan.spending import records_usage
 from dagy.executors.protocol import Work
@@ -55,9 +55,9 @@ def compile_plan(spec: FlowSpec) -> Plan:
     _trace_failures(block, False, 0 if spec.fail_fast else None)
     if spec.budget:
         spending = list(map(records_usage, compiler.sources))
-        for step in compiler.steps.values():
-            step.spends = step.work is not None and spending[step.code]
-    return Plan(spec, block, compiler.steps, compiler.sources, Definition.of(spec))
+        for planned in compiler.nodes.values():
+            planned.spends = planned.work is not None and spending[planned.code]
+    return Plan(spec, block, compiler.nodes, compiler.sources, Definition.of(spec))
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,7 +88,7 @@ class _Function:
 
 class _Compiler:
     def __init__(self) -> None:
-        self.steps: dict[str, Step] = {}
+        self.nodes: dict[str, PlanNode] = {}
         self.sources: list[Source] = []
         self._source_numbers: dict[tuple[Any, ...], int] = {}
         self._functions: dict[int, _Function] = {}
@@ -103,39 +103,43 @@ class _Compiler:
 
     def _fill(self, level: Level, nodes: dict[str, NodeSpec], prefix: str, inherited: _Inherited) -> None:
         declared = [ports_of(node, level.flow) for node in nodes.values()]
-        steps = level.block.steps = [Step(index, name, prefix + name) for index, name in enumerate(nodes)]
-        for step, node, ports in zip(steps, nodes.values(), declared, strict=True):
-            level.nodes[step.name] = step, ports_outside(node, ports)
-        for step, node, ports in zip(steps, nodes.values(), declared, strict=True):
-            level.reader = self.steps[step.address] = step
-            step.when = level.setting(node.when)
+        planned_nodes = level.block.nodes = [
+            PlanNode(index, name, prefix + name) for index, name in enumerate(nodes)
+        ]
+        for planned, node, ports in zip(planned_nodes, nodes.values(), declared, strict=True):
+            level.nodes[planned.name] = planned, ports_outside(node, ports)
+        for planned, node, ports in zip(planned_nodes, nodes.values(), declared, strict=True):
+            level.reader = self.nodes[planned.address] = planned
+            planned.when = level.setting(node.when)
             if node.after or node.after_any:
-                step.after = tuple(map(level.after, node.after))
-                step.after_any = tuple(map(level.after, node.after_any))
+                planned.after = tuple(map(level.after, node.after))
+                planned.after_any = tuple(map(level.after, node.after_any))
             if is_map(node):
-                self._map(step, node, ports, level, inherited)
+                self._map(planned, node, ports, level, inherited)
             elif node.type == "loop":
-                self._loop(step, node, level, inherited.inside(node))
+                self._loop(planned, node, level, inherited.inside(node))
             else:
-                self._single(step, node, ports, level, inherited)
+                self._single(planned, node, ports, level, inherited)
         level.reader = None
         _count_upstream(level.block)
 
-    def _single(self, step: Step, node: NodeSpec, ports: Ports, level: Level, inherited: _Inherited) -> None:
+    def _single(
+        self, planned: PlanNode, node: NodeSpec, ports: Ports, level: Level, inherited: _Inherited
+    ) -> None:
         node = _with_task_options(node)
-        step.timeout = node.timeout_seconds
+        planned.timeout = node.timeout_seconds
         if node.flow is not None:
-            self._subflow(step, node, ports, level, inherited.inside(node))
+            self._subflow(planned, node, ports, level, inherited.inside(node))
             return
         flow = level.flow
-        work = step.work = Work(
+        work = planned.work = Work(
             None, node.type, False, False, flow.name, flow.version, self._folders[id(flow)], node.retries
         )
         work.timeout, work.resources = node.timeout_seconds, node.resources
         work.pickle = node.pickle or inherited.pickle
         paths: frozenset[str] = frozenset()
         if (cls := node_class(node)) is not None:
-            self._node_class(step, work, cls, node, ports, level)
+            self._node_class(planned, work, cls, node, ports, level)
         else:
             function = self._functions.get(id(node.target)) or self._function(node.target, ports)
             work.target, work.is_async, work.positional = (
@@ -143,16 +147,16 @@ class _Compiler:
                 function.is_async,
                 function.positional,
             )
-            work.adapters, step.code, paths = function.adapters, function.code, function.paths
-        self._inputs(step, node, ports, level, paths, work.folder)
-        step.retries, step.retry_delay = node.retries, node.retry_delay_seconds
-        step.cache, step.reuse = node.cache, node.reuse and inherited.reuse
-        step.executor = node.executor or inherited.executor
-        step.needs_process |= work.timeout is not None and not work.is_async
+            work.adapters, planned.code, paths = function.adapters, function.code, function.paths
+        self._inputs(planned, node, ports, level, paths, work.folder)
+        planned.retries, planned.retry_delay = node.retries, node.retry_delay_seconds
+        planned.cache, planned.reuse = node.cache, node.reuse and inherited.reuse
+        planned.executor = node.executor or inherited.executor
+        planned.needs_process |= work.timeout is not None and not work.is_async
         if node.concurrency_limit:
             # A function's limit holds over all the nodes that call it, as the author of a task expects.
-            name = (work.folder, node.call) if node.call else (work.folder, inherited.root, step.address)
-            step.limit = (*name, node.concurrency_limit), node.concurrency_limit
+            name = (work.folder, node.call) if node.call else (work.folder, inherited.root, planned.address)
+            planned.limit = (*name, node.concurrency_limit), node.concurrency_limit
 
     def _function(self, target: Any, ports: Ports) -> _Function:
         function = getattr(target, "plain_function", target)  # a task, outside a flow, only passes calls on
@@ -172,31 +176,31 @@ class _Compiler:
         return described
 
     def _node_class(
-        self, step: Step, work: Work, cls: type[FlowNode], node: NodeSpec, ports: Ports, level: Level
+        self, planned: PlanNode, work: Work, cls: type[FlowNode], node: NodeSpec, ports: Ports, level: Level
     ) -> None:
         work.target, work.is_node, work.is_async = cls, True, not is_blocking(cls)
         work.node_type, work.ports = cls.metadata().node_type, frozenset(ports.outputs)
         work.adapters = {
             name: _as_arrow for name, port in ports.inputs.items() if DataType.DATAFRAME in port.types
         }
-        step.needs_process = cls.isolated
-        step.is_control = cls.__module__ == _CONTROL_MODULE
-        if step.is_control:
+        planned.needs_process = cls.isolated
+        planned.is_control = cls.__module__ == _CONTROL_MODULE
+        if planned.is_control:
             work.timeout = None  # a wait's timeout is a deadline, which the machine keeps
-        step.reads_files = cls.source_files.__func__ is not FlowNode.source_files.__func__  # type: ignore[attr-defined]
+        planned.reads_files = cls.source_files.__func__ is not FlowNode.source_files.__func__  # type: ignore[attr-defined]
         templates = parse_config(node, level.variables)
         config = {name: level.bind(template) for name, template in sorted(templates.items())}
-        if step.is_control and node.type == "branch" and isinstance(cases := node.config["cases"], list):
+        if planned.is_control and node.type == "branch" and isinstance(cases := node.config["cases"], list):
             config["cases"] = bindings.Cases(
                 [(level.bind(parse(case["when"], level.variables)), case["port"]) for case in cases]
             )
-        step.config = tuple(config.items())
-        step.code_fields = code_fields(node) & templates.keys()
-        texts = [_without_comments(unwrap(node.config[name]), node) for name in sorted(step.code_fields)]
+        planned.config = tuple(config.items())
+        planned.code_fields = code_fields(node) & templates.keys()
+        texts = [_without_comments(unwrap(node.config[name]), node) for name in sorted(planned.code_fields)]
         objects: tuple[Any, ...] = (cls,)
         if node.type == "task" and isinstance(path := templates.get("import_path"), Constant) and path.value:
             objects += (import_target(path.value, work.folder),)
-        step.code = self._source(objects, "\0".join(texts))
+        planned.code = self._source(objects, "\0".join(texts))
 
     def _source(self, objects: tuple[Any, ...], text: str) -> int:
         number = self._source_numbers.setdefault((*map(id, objects), text), len(self.sources))
@@ -205,9 +209,15 @@ class _Compiler:
         return number
 
     def _inputs(
-        self, step: Step, node: NodeSpec, ports: Ports, level: Level, paths: frozenset[str], folder: Path
+        self,
+        planned: PlanNode,
+        node: NodeSpec,
+        ports: Ports,
+        level: Level,
+        paths: frozenset[str],
+        folder: Path,
     ) -> None:
-        inputs, work = [], step.work
+        inputs, work = [], planned.work
         for name in sorted(node.inputs):
             port = ports.input(name) or ANY_PORT
             template = parse(node.inputs[name], level.variables)
@@ -230,15 +240,17 @@ class _Compiler:
                 work.fan_in |= {name}
             if name in paths:
                 binding = bindings.Converting(binding, partial(_as_path, folder))
-            step.has_edges |= is_edge
+            planned.has_edges |= is_edge
             inputs.append(Input(name, binding, is_edge, port.required))
-        step.inputs = tuple(inputs)
+        planned.inputs = tuple(inputs)
 
-    def _subflow(self, step: Step, node: NodeSpec, ports: Ports, level: Level, inherited: _Inherited) -> None:
+    def _subflow(
+        self, planned: PlanNode, node: NodeSpec, ports: Ports, level: Level, inherited: _Inherited
+    ) -> None:
         assert node.flow is not None
         params = node.flow.params
         paths = frozenset(name for name, param in params.items() if param.type == "path")
-        self._inputs(step, node, ports, level, paths, level.flow.folder)
+        self._inputs(planned, node, ports, level, paths, level.flow.folder)
         defaults = {}
         for name, param in params.items():
             if param.default is not UNSET:
@@ -246,16 +258,18 @@ class _Compiler:
                 defaults[name] = bindings.constant(
                     _as_path(node.flow.folder, default) if name in paths else default
                 )
-        step.body = SubflowBody(
-            self.flow(node.flow, f"{step.address}/", inherited), defaults, node.flow.fail_fast
+        planned.body = SubflowBody(
+            self.flow(node.flow, f"{planned.address}/", inherited), defaults, node.flow.fail_fast
         )
 
-    def _map(self, step: Step, node: NodeSpec, ports: Ports, level: Level, inherited: _Inherited) -> None:
+    def _map(
+        self, planned: PlanNode, node: NodeSpec, ports: Ports, level: Level, inherited: _Inherited
+    ) -> None:
         inner = Level(level.flow, level, frozenset({node.as_, "index"}))
-        only = inner.reader = self.steps[step.address] = Step(0, "", step.address)
+        only = inner.reader = self.nodes[planned.address] = PlanNode(0, "", planned.address)
         self._single(only, node, ports, inner, inherited)
         only.has_edges = False  # the item is a live input
-        inner.reader, inner.block.steps, inner.nodes[step.name] = None, [only], (only, ports)
+        inner.reader, inner.block.nodes, inner.nodes[planned.name] = None, [only], (only, ports)
         _count_upstream(inner.block)
         names = [name for name in ports.outputs if name not in ("error", "failed")]
         inner.block.outputs = {name: bindings.OrNull(bindings.Output(0, 0, name)) for name in names}
@@ -268,24 +282,24 @@ class _Compiler:
             and not isinstance(template := parse(node.inputs[given.port], inner.variables), Constant)
             and not any(reference.name in inner.own_variables for reference in references(template))
         }
-        step.inputs = tuple(Input(name, level.bind(value), False, True) for name, value in shared.items())
-        self._each(step, node, level, inner, sequential=False)
+        planned.inputs = tuple(Input(name, level.bind(value), False, True) for name, value in shared.items())
+        self._each(planned, node, level, inner, sequential=False)
 
-    def _loop(self, step: Step, node: NodeSpec, level: Level, inherited: _Inherited) -> None:
-        step.timeout = node.timeout_seconds
+    def _loop(self, planned: PlanNode, node: NodeSpec, level: Level, inherited: _Inherited) -> None:
+        planned.timeout = node.timeout_seconds
         over_items = node.for_each is not UNSET
         inner = Level(level.flow, level, variables_inside(node, frozenset()))
-        self._fill(inner, node.nodes, f"{step.address}/", inherited)
+        self._fill(inner, node.nodes, f"{planned.address}/", inherited)
         state = tuple((k, level.bind(parse(v, level.variables))) for k, v in (node.state or {}).items())
         following = {name: inner.bind(parse(value, inner.variables)) for name, value in node.next.items()}
         if over_items:
             inner.block.outputs = {name: inner.output(value) for name, value in node.outputs.items()}
-            body = self._each(step, node, level, inner, sequential=node.concurrency is None)
-            step.config += tuple((f"state.{name}", binding) for name, binding in state)
+            body = self._each(planned, node, level, inner, sequential=node.concurrency is None)
+            planned.config += tuple((f"state.{name}", binding) for name, binding in state)
             body.next = None if node.state is None else following
             return
-        step.config = state
-        step.body = WhileBody(
+        planned.config = state
+        planned.body = WhileBody(
             inner.block,
             inner.setting(node.break_if),
             inner.setting(node.continue_if),
@@ -294,9 +308,11 @@ class _Compiler:
             node.max_iterations or 0,
         )
 
-    def _each(self, step: Step, node: NodeSpec, level: Level, inner: Level, *, sequential: bool) -> EachBody:
-        step.config = (("for_each", level.bind(parse(node.for_each, level.variables))),)
-        step.body = EachBody(
+    def _each(
+        self, planned: PlanNode, node: NodeSpec, level: Level, inner: Level, *, sequential: bool
+    ) -> EachBody:
+        planned.config = (("for_each", level.bind(parse(node.for_each, level.variables))),)
+        planned.body = EachBody(
             inner.block,
             inner.setting(node.break_if),
             inner.setting(node.continue_if),
@@ -306,7 +322,7 @@ class _Compiler:
             sequential,
             node.keep_going,
         )
-        return step.body
+        return planned.body
 
 
 def _with_task_options(node: NodeSpec) -> NodeSpec:
@@ -328,20 +344,22 @@ def _concurrency(node: NodeSpec) -> int | None:
 
 
 def _count_upstream(block: Block) -> None:
-    block.upstream_counts = [len(step.upstream) for step in block.steps]
-    block.roots = [step for step in block.steps if not step.upstream]
+    block.upstream_counts = [len(planned.upstream) for planned in block.nodes]
+    block.roots = [planned for planned in block.nodes if not planned.upstream]
 
 
 def _trace_failures(block: Block, handled: bool, stops_up: int | None) -> None:
-    """Work out, for each step, how far its failure travels."""
-    for step in block.steps:
-        step.handled = handled or step.catches
-        step.stops_up = None if step.catches else stops_up
-        if (body := step.body) is not None:
+    """Work out, for each node, how far its failure travels."""
+    for planned in block.nodes:
+        planned.handled = handled or planned.catches
+        planned.stops_up = None if planned.catches else stops_up
+        if (body := planned.body) is not None:
             fails_fast = isinstance(body, SubflowBody) and body.fail_fast
             keeps_going = isinstance(body, EachBody) and body.keep_going
-            outward = None if keeps_going or step.stops_up is None else step.stops_up + 1
-            _trace_failures(body.block, step.handled or keeps_going, outward or (0 if fails_fast else None))
+            outward = None if keeps_going or planned.stops_up is None else planned.stops_up + 1
+            _trace_failures(
+                body.block, planned.handled or keeps_going, outward or (0 if fails_fast else None)
+            )
 
 
 def _is_node(edge: Edge, level: Level) -> bool:

@@ -29,11 +29,11 @@ class After(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)
-class Step:
+class PlanNode:
     """One node. It either does `work`, or opens the scopes of a `body`."""
 
     index: int
-    name: str  # what it adds to its scope's path: nothing for the one step of a map's iteration
+    name: str  # what it adds to its scope's path: nothing for the one node of a map's iteration
     address: str  # its path without indexes
     work: Work | None = None
     body: Body | None = None
@@ -71,8 +71,8 @@ class Step:
 class Block:
     """The nodes of one scope: a flow, or one iteration of a loop."""
 
-    steps: list[Step] = field(default_factory=list)
-    roots: list[Step] = field(default_factory=list)
+    nodes: list[PlanNode] = field(default_factory=list)
+    roots: list[PlanNode] = field(default_factory=list)
     upstream_counts: list[int] = field(default_factory=list)
     outputs: dict[str, Binding] = field(default_factory=dict)
 
@@ -93,7 +93,7 @@ class LoopBody:
 
 @dataclass(slots=True, eq=False)
 class EachBody(LoopBody):
-    """The items are the step's `for_each` setting."""
+    """The items are the node's `for_each` setting."""
 
     item_name: str
     key: Binding | None
@@ -105,7 +105,7 @@ class EachBody(LoopBody):
 
 @dataclass(slots=True, eq=False)
 class WhileBody(LoopBody):
-    """The first state is the step's settings."""
+    """The first state is the node's settings."""
 
     condition: Binding | None
     next: dict[str, Binding]
@@ -116,7 +116,7 @@ Body = SubflowBody | EachBody | WhileBody
 
 
 class Source(NamedTuple):
-    """What a step's code fingerprint is made from."""
+    """What a node's code fingerprint is made from."""
 
     objects: tuple[Any, ...]  # functions and classes
     text: str  # inline code, SQL or shell text
@@ -126,6 +126,6 @@ class Source(NamedTuple):
 class Plan:
     spec: FlowSpec
     block: Block
-    steps: dict[str, Step]  # by address; for a map, the step of its iterations
+    nodes: dict[str, PlanNode]  # by address; for a map, the node of its iterations
     sources: list[Source]
     definition: Definition

@@ -7,7 +7,7 @@ from typing import Any
 
 from dagy.engine.plan import bindings
 from dagy.engine.plan.bindings import Binding
-from dagy.engine.plan.model import After, Block, Step
+from dagy.engine.plan.model import After, Block, PlanNode
 from dagy.spec.expressions.templates import Constant, Edge, Expression, ListOf, Reference, Template, parse
 from dagy.spec.model import UNSET, FlowSpec
 from dagy.spec.ports import ANY_PORT, Port, Ports, param_port
@@ -21,8 +21,8 @@ class Level:
     outer: Level | None = None  # None for a flow, even a sub-flow, which sees only its parameters
     own_variables: frozenset[str] = frozenset()
     block: Block = field(default_factory=Block)
-    nodes: dict[str, tuple[Step, Ports]] = field(default_factory=dict)
-    reader: Step | None = None  # the step whose settings, or whose body, are being compiled
+    nodes: dict[str, tuple[PlanNode, Ports]] = field(default_factory=dict)
+    reader: PlanNode | None = None  # the node whose settings, or whose body, are being compiled
     variables: frozenset[str] = frozenset()
 
     def __post_init__(self) -> None:
@@ -84,7 +84,7 @@ class Level:
             level, up = level.outer, up + 1
         return level, up
 
-    def _depend_on(self, source: Step, port: str) -> None:
+    def _depend_on(self, source: PlanNode, port: str) -> None:
         source.catches |= port == "error"
         if self.reader is not None and source.index not in self.reader.upstream:
             self.reader.upstream.add(source.index)

@@ -12,7 +12,7 @@ from hashlib import blake2b
 from typing import Any, Final
 
 from dagy.engine.machine.scopes import Job, address_of
-from dagy.engine.plan.model import EachBody, Plan, Source, Step
+from dagy.engine.plan.model import EachBody, Plan, PlanNode, Source
 from dagy.errors import DagyError
 from dagy.executors.arguments import Argument, Computed, Fields, Secret, Secrets, encoded, parts, realize
 from dagy.executors.protocol import Call, RunFacts
@@ -51,23 +51,23 @@ class Renewal:
         self._addresses: set[str] = set()
         block = plan.block
         for depth, (name, _) in enumerate(self._segments, 1):
-            step = next((step for step in block.steps if step.name == name), None)
-            if step is None:
+            node = next((node for node in block.nodes if node.name == name), None)
+            if node is None:
                 self._addresses.clear()  # the node has since left the flow
                 return
-            pending = [step.index] if depth == len(self._segments) else list(step.dependants)
+            pending = [node.index] if depth == len(self._segments) else list(node.dependants)
             for index in pending:
-                if block.steps[index].address not in self._addresses:
-                    self._addresses.add(block.steps[index].address)
-                    pending.extend(block.steps[index].dependants)
-            while step.body is not None:
-                block = step.body.block
-                if not block.steps or block.steps[0].name:
+                if block.nodes[index].address not in self._addresses:
+                    self._addresses.add(block.nodes[index].address)
+                    pending.extend(block.nodes[index].dependants)
+            while node.body is not None:
+                block = node.body.block
+                if not block.nodes or block.nodes[0].name:
                     break
-                step = block.steps[0]  # a map's one step has the map's own name
+                node = block.nodes[0]  # a map's one node has the map's own name
 
     def covers(self, job: Job) -> bool:
-        address = job.step.address
+        address = job.node.address
         while address and address not in self._addresses:
             address = address.rpartition("/")[0]
         if not address:
@@ -83,8 +83,8 @@ class Renewal:
 
 
 def check_from_node(plan: Plan, path: str) -> None:
-    if address_of(path) not in plan.steps:
-        fix = suggest(address_of(path), plan.steps, "`dagy plan` lists the nodes.")
+    if address_of(path) not in plan.nodes:
+        fix = suggest(address_of(path), plan.nodes, "`dagy plan` lists the nodes.")
         raise DagyError(f"Flow '{plan.spec.name}' has no node '{path}' to rerun from. {fix}")
 
 
@@ -98,22 +98,22 @@ class Preparer:
         self._codes = code_digests(plan)
         self._renewals = [Renewal(plan, path, run_id) for path, run_id in reversed(renewals)]
 
-    def code_of(self, step: Step) -> bytes | None:
-        return None if step.work is None else self._codes[step.code]
+    def code_of(self, node: PlanNode) -> bytes | None:
+        return None if node.work is None else self._codes[node.code]
 
     def is_quick(self, job: Job) -> bool:
         """Whether preparing the job reads no file, blob or table."""
         return (
-            not job.step.reads_files
+            not job.node.reads_files
             and all(type(data) is bytes and is_plain(data) for data in job.inputs.values())
             and all(type(data) is bytes for data in job.config.values())  # only hashed, even if sealed
         )
 
     def prepare(self, job: Job, remote: bool = False) -> Call:
         """Also sets `job.key`. An expression or a conversion may raise."""
-        step, inputs = job.step, job.inputs
-        assert step.work is not None
-        digest, plain = blake2b(digest_size=16), not step.reads_files and not step.is_control
+        node, inputs = job.node, job.inputs
+        assert node.work is not None
+        digest, plain = blake2b(digest_size=16), not node.reads_files and not node.is_control
         for port, argument in inputs.items():
             if type(argument) is not bytes:
                 argument = inputs[port] = self._settle(argument, f"Input '{port}'", remote)
@@ -127,10 +127,10 @@ class Preparer:
             if self._renewals
             else b""
         )
-        job.key = self._codes[step.code] + config + (values if plain else self._contents(job, values)) + mark
+        job.key = self._codes[node.code] + config + (values if plain else self._contents(job, values)) + mark
         # Without code or file contents, so that it is the same after a fix, or after the node's own writes.
         identity = self._origin + mark + config + values
-        return Call(step.work, self._run, job.path, job.attempt + 1, inputs, job.config, identity)
+        return Call(node.work, self._run, job.path, job.attempt + 1, inputs, job.config, identity)
 
     def _settle(self, argument: Argument, place: str, remote: bool) -> Argument:
         """Work the argument out here, unless that would handle a secret, or a large value bound elsewhere."""
@@ -147,31 +147,31 @@ class Preparer:
         for name, argument in job.config.items():
             if type(argument) is not bytes:
                 argument = job.config[name] = self._settle(argument, f"Setting '{name}'", remote)
-            if name not in job.step.code_fields:
+            if name not in job.node.code_fields:
                 digest.update(name.encode() + b"\0" + _recipe(argument))
         return digest.digest()
 
     def _contents(self, job: Job, values: bytes) -> bytes:
         """The inputs' digest, with what lies behind them: files, and the item that a wait is about."""
-        codec, step, behind = self._run.codec, job.step, []
+        codec, node, behind = self._run.codec, job.node, []
         for argument in job.inputs.values():
             behind += [
                 codec.content_digest(p) for p in parts(argument) if type(p) is bytes and not is_plain(p)
             ]
-        if step.reads_files:
-            behind += map(file_digest, self._source_files(step, job.config))
-        if step.work is not None and step.work.node_type in ("wait", "approval"):
+        if node.reads_files:
+            behind += map(file_digest, self._source_files(node, job.config))
+        if node.work is not None and node.work.node_type in ("wait", "approval"):
             for scope in job.scope.lineage():
-                if scope.container and isinstance(body := scope.container.job.step.body, EachBody):
+                if scope.container and isinstance(body := scope.container.job.node.body, EachBody):
                     behind.append(scope.variables[body.item_name])
         return blake2b(b"".join([values, *behind]), digest_size=16).digest() if behind else values
 
-    def _source_files(self, step: Step, config: Mapping[str, Argument]) -> list[Any]:
-        assert step.work is not None
+    def _source_files(self, node: PlanNode, config: Mapping[str, Argument]) -> list[Any]:
+        assert node.work is not None
         settings = {name: realize(value, self._run.codec, self._secrets) for name, value in config.items()}
-        if step.work.target.check_config(settings):
+        if node.work.target.check_config(settings):
             return []  # the node itself reports this
-        return list(step.work.target.source_files(settings, step.work.folder))
+        return list(node.work.target.source_files(settings, node.work.folder))
 
 
 def _recipe(argument: Argument) -> bytes:

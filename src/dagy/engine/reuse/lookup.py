@@ -35,24 +35,24 @@ class Reuse:
 
         # An item that has moved in its list is found by its key, if no other item had that key.
         results = [
-            ((address_of(path), trace.key), trace.outputs)
-            for path, trace in self._earlier.nodes.items()
-            if trace.outputs is not None and trace.key
+            ((address_of(path), past.key), past.outputs)
+            for path, past in self._earlier.nodes.items()
+            if past.outputs is not None and past.key
         ]
         counts = Counter(name for name, _ in results)
         self._unique = {name: outputs for name, outputs in results if counts[name] == 1}
-        self._taken = {(address_of(path), trace.key) for path, trace in own.nodes.items() if trace.reused}
+        self._taken = {(address_of(path), past.key) for path, past in own.nodes.items() if past.reused}
         self._lock = threading.Lock()
 
     def _inherit(self, older: History) -> None:
         """Take an older run's word for the nodes that no later one attempted."""
         nodes = self._earlier.nodes
-        known = {(address_of(path), trace.key) for path, trace in nodes.items()}
-        for path, trace in older.nodes.items():
-            name, later = (address_of(path), trace.key), nodes.get(path)
+        known = {(address_of(path), past.key) for path, past in nodes.items()}
+        for path, past in older.nodes.items():
+            name, later = (address_of(path), past.key), nodes.get(path)
             is_untouched = later is None or not (later.attempts or later.reused)
-            if is_untouched and (trace.attempts or trace.reused) and not (trace.key and name in known):
-                nodes[path] = trace
+            if is_untouched and (past.attempts or past.reused) and not (past.key and name in known):
+                nodes[path] = past
                 self._inherited.add(name)
 
     def find(self, job: Job) -> Outputs | None:
@@ -62,9 +62,9 @@ class Reuse:
         return outputs
 
     def from_earlier_run(self, job: Job) -> Outputs | None:
-        if not self.has_earlier or not job.step.reuse or job.stale is not None:
+        if not self.has_earlier or not job.node.reuse or job.stale is not None:
             return None
-        name = job.step.address, job.key
+        name = job.node.address, job.key
         if name in self._inherited and _is_ordered(job):
             return None  # what it comes after may have run again since
         if name in self._unique:
@@ -72,11 +72,11 @@ class Reuse:
                 first = name not in self._taken
                 self._taken.add(name)
             return self._unique[name] if first else None
-        trace = self._earlier.nodes.get(job.path)
-        return trace.outputs if trace is not None and trace.key == job.key else None
+        past = self._earlier.nodes.get(job.path)
+        return past.outputs if past is not None and past.key == job.key else None
 
     def may_read_cache(self, job: Job) -> bool:
-        return job.step.cache and job.step.reuse and self._reads_cache and not job.key[RENEWAL]
+        return job.node.cache and job.node.reuse and self._reads_cache and not job.key[RENEWAL]
 
     def is_cached(self, job: Job) -> bool:
         return self.may_read_cache(job) and self._cache.has(self._org, job.key[CONTENT])
@@ -87,19 +87,19 @@ class Reuse:
     def earlier_step(self, job: Job, key: str, identity: bytes) -> bytes | None:
         """A `context.step` that the node got through in the earlier run, before it stopped."""
         recorded = self._earlier.steps.get(job.path, {}).get(key)
-        usable = recorded is not None and recorded[0] == identity and job.step.reuse and job.stale is None
+        usable = recorded is not None and recorded[0] == identity and job.node.reuse and job.stale is None
         return recorded[1] if recorded and usable else None
 
     def certain_change(self, job: Job, code: bytes | None) -> str | None:
         """Why the earlier result is of no use whatever the inputs are, if that is so."""
-        trace = self._earlier.nodes.get(job.path)
-        if not job.step.reuse:
+        past = self._earlier.nodes.get(job.path)
+        if not job.node.reuse:
             return "it has `reuse: false`"
-        if trace is None:
+        if past is None:
             return "it has not run before"
-        if trace.outputs is None:
-            return f"{_OUTCOMES.get(trace.state, 'it did not finish')} last time"
-        return "its code changed" if code is not None and trace.key[CODE] != code else None
+        if past.outputs is None:
+            return f"{_OUTCOMES.get(past.state, 'it did not finish')} last time"
+        return "its code changed" if code is not None and past.key[CODE] != code else None
 
     def why_not(self, job: Job, renewed: bytes) -> str:
         """Why the earlier run has no result for the job. `renewed` marks this rerun's own `--from`."""
@@ -112,11 +112,11 @@ class Reuse:
             return f"its {' and '.join(changed)} changed"
         if job.stale:
             return f"it comes after {job.stale}, which runs again"
-        if (job.step.address, job.key) in self._inherited and _is_ordered(job):
+        if (job.node.address, job.key) in self._inherited and _is_ordered(job):
             return "it did not run last time"
         return "another item took its result"
 
 
 def _is_ordered(job: Job) -> bool:
-    around = (scope.container.job.step for scope in job.scope.lineage() if scope.container)
-    return any(step.after or step.after_any for step in (job.step, *around))
+    around = (scope.container.job.node for scope in job.scope.lineage() if scope.container)
+    return any(node.after or node.after_any for node in (job.node, *around))

@@ -5,14 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-from dagy.engine.executor_choice import default_place, place_of
+from dagy.engine.executor_choice import default_executor, executor_of
 from dagy.engine.history import History
 from dagy.engine.machine.machine import Machine
 from dagy.engine.machine.scopes import Job, Scope
-from dagy.engine.plan.model import Plan, Step
+from dagy.engine.plan.model import Plan, PlanNode
 from dagy.engine.reuse.keys import Preparer, Renewal
 from dagy.engine.reuse.lookup import Reuse
-from dagy.engine.run_facts import setting_of
+from dagy.engine.run_facts import facts_of
 from dagy.executors.protocol import Done, Waiting
 from dagy.store.runs import RunRow
 from dagy.store.store import Store
@@ -35,13 +35,13 @@ def preview(store: Store, run: RunRow, plan: Plan) -> list[Verdict]:
 
 class _Preview:
     def __init__(self, store: Store, run: RunRow, plan: Plan) -> None:
-        facts, surroundings = setting_of(store, run, plan)
+        facts, surroundings = facts_of(store, run, plan)
         renewals = run.meta.get("renewals", ())
         self._machine = Machine(plan, run.params, surroundings, {}, previewing=True)
         self._preparer = Preparer(plan, facts, surroundings.secrets, renewals)
         self._reuse = Reuse(store, run, History())
         self._renewal = next((Renewal(plan, path, of) for path, of in renewals if of == run.id), None)
-        self._place = default_place(run, plan)
+        self._place = default_executor(run, plan)
         self._found: dict[str, Verdict] = {}
 
     def verdicts(self) -> list[Verdict]:
@@ -67,7 +67,7 @@ class _Preview:
     def _judge(self, job: Job) -> None:
         outputs = None
         try:
-            self._preparer.prepare(job, remote=place_of(job, self._place) != "local")
+            self._preparer.prepare(job, remote=executor_of(job, self._place) != "local")
         except Exception as error:
             self._note(job.path, "run", f"it will fail: {job.scope.run.codec.masker.mask(str(error))}")
         else:
@@ -85,25 +85,25 @@ class _Preview:
         )
 
     def _judge_undecided(self, scope: Scope) -> None:
-        steps, waits_for = scope.block.steps, list(scope.waits_for)
-        order = [step for step in steps if scope.results[step.index] is None and not waits_for[step.index]]
-        for step in order:
-            for index in step.dependants:
+        nodes, waits_for = scope.block.nodes, list(scope.waits_for)
+        order = [node for node in nodes if scope.results[node.index] is None and not waits_for[node.index]]
+        for node in order:
+            for index in node.dependants:
                 waits_for[index] -= 1
                 if not waits_for[index]:
-                    order.append(steps[index])
-                    self._judge_follower(steps[index], scope)
+                    order.append(nodes[index])
+                    self._judge_follower(nodes[index], scope)
 
-    def _judge_follower(self, step: Step, scope: Scope) -> None:
-        job, steps = Job(step, scope, scope.prefix + step.name), scope.block.steps
-        open_ = [scope.prefix + steps[i].name for i in sorted(step.upstream) if scope.results[i] is None]
-        ordered = [scope.prefix + steps[edge.source].name for edge in step.after if not edge.up]
+    def _judge_follower(self, node: PlanNode, scope: Scope) -> None:
+        job, nodes = Job(node, scope, scope.prefix + node.name), scope.block.nodes
+        open_ = [scope.prefix + nodes[i].name for i in sorted(node.upstream) if scope.results[i] is None]
+        ordered = [scope.prefix + nodes[edge.source].name for edge in node.after if not edge.up]
         again = [path for path in ordered if path in self._found and self._found[path].action == "run"]
         if self._renewal is not None and self._renewal.covers(job):
             self._note(job.path, "run", "--from asks for it")
         elif again:
             self._note(job.path, "run", f"it comes after {again[0]}, which runs again")
-        elif certain := self._reuse.certain_change(job, self._preparer.code_of(step)):
+        elif certain := self._reuse.certain_change(job, self._preparer.code_of(node)):
             self._note(job.path, "run", certain)
         else:
             self._note(job.path, "maybe", f"it is reused if {open_[0]} gives the same result")

@@ -28,7 +28,7 @@ _SECRET = pack("***")
 _REMOTE = pack("(a large value, worked out on the worker)")
 
 
-class Services:
+class RunEffects:
     """What the attempts of one run share. It changes only under the ledger's lock."""
 
     def __init__(
@@ -75,23 +75,23 @@ class Services:
 class AttemptHost:
     """The `Host` of one attempt."""
 
-    __slots__ = ("_call", "_job", "_lines", "_services")
+    __slots__ = ("_call", "_effects", "_job", "_lines")
 
-    def __init__(self, services: Services, job: Job, call: Call) -> None:
-        self._services = services
+    def __init__(self, effects: RunEffects, job: Job, call: Call) -> None:
+        self._effects = effects
         self._job = job
         self._call = call
         self._lines = 0
 
     def _write(self, kind: str, detail: Any) -> None:
-        self._services.ledger.machine.entries.append(
+        self._effects.ledger.machine.entries.append(
             (kind, self._job.path, self._call.attempt, time.time(), detail)
         )
 
     def log(self, level: str, message: str) -> None:
-        services = self._services
-        text = services.mask_log(message)
-        if services.echoes and level in ("stdout", "stderr"):
+        effects = self._effects
+        text = effects.mask_log(message)
+        if effects.echoes and level in ("stdout", "stderr"):
             echo(level, text)
         self._lines += 1
         if self._lines > _MOST_LOG_LINES + 1:
@@ -100,27 +100,27 @@ class AttemptHost:
             level, text = "warning", f"The log of this attempt stops here, after {_MOST_LOG_LINES:,} entries."
         elif len(text) > _LONGEST_LOG_LINE:
             text = f"{text[:_LONGEST_LOG_LINE]} ... ({len(text):,} characters in all)"
-        with services.ledger.lock:
+        with effects.ledger.lock:
             self._write("log", (level, text))
 
     def recall(self, key: str) -> bytes | None:
         job, identity = self._job, self._call.identity
-        recorded = self._services.steps.get(job.path, {}).get(key)
+        recorded = self._effects.steps.get(job.path, {}).get(key)
         if recorded is not None and recorded[0][CODE.stop :] == identity:  # `resume` keeps it under new code
             return recorded[1]
-        value = self._services.reuse.earlier_step(job, key, job.key[CODE] + identity)
+        value = self._effects.reuse.earlier_step(job, key, job.key[CODE] + identity)
         if value is not None:
-            with self._services.ledger.lock:
+            with self._effects.ledger.lock:
                 self._write("step", (job.key[CODE] + identity, key, value))  # for a rerun of this rerun
         return value
 
     def remember(self, key: str, value: bytes) -> None:
-        ledger, committed = self._services.ledger, threading.Event()
+        ledger, committed = self._effects.ledger, threading.Event()
         identity = self._job.key[CODE] + self._call.identity
         with ledger.lock:
             if self.is_cancelled():
                 return
-            self._services.steps.setdefault(self._job.path, {})[key] = identity, value
+            self._effects.steps.setdefault(self._job.path, {})[key] = identity, value
             self._write("step", (identity, key, value))
             ledger.afterwards.append(committed.set)
             ledger.commit()
@@ -129,19 +129,19 @@ class AttemptHost:
             raise StoreError(str(ledger.failure))
 
     def add_usage(self, input_tokens: int, output_tokens: int) -> None:
-        services = self._services
-        with services.ledger.lock:
-            services.tokens += input_tokens + output_tokens
-            services.spenders.add(self._job.step.address)
+        effects = self._effects
+        with effects.ledger.lock:
+            effects.tokens += input_tokens + output_tokens
+            effects.spenders.add(self._job.node.address)
             self._write("usage", (int(input_tokens), int(output_tokens)))
-            services.ledger.owe()
+            effects.ledger.owe()
 
     def budget_spent(self) -> bool:
-        return self._services.budget_spent()
+        return self._effects.budget_spent()
 
     def secret(self, name: str) -> str | None:
-        return self._services.run.secrets(name)
+        return self._effects.run.secrets(name)
 
     def is_cancelled(self) -> bool:
         job = self._job
-        return not job.live or job.attempt != self._call.attempt or self._services.ledger.failure is not None
+        return not job.live or job.attempt != self._call.attempt or self._effects.ledger.failure is not None

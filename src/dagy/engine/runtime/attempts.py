@@ -12,7 +12,7 @@ from typing import Any
 from dagy.engine.machine.scopes import Job
 from dagy.engine.reuse.keys import Preparer
 from dagy.engine.runtime import slots
-from dagy.engine.runtime.attempt_effects import Services
+from dagy.engine.runtime.attempt_effects import RunEffects
 from dagy.executors.failures import failure_of
 from dagy.executors.local import shared_loop, start_thread
 from dagy.executors.protocol import Call, Done, Failed, Outcome, Waiting
@@ -32,32 +32,32 @@ class Settled:
 class Attempts:
     """All but `prepare` is called with the ledger's lock held."""
 
-    def __init__(self, services: Services, preparer: Preparer) -> None:
-        self.services = services
+    def __init__(self, effects: RunEffects, preparer: Preparer) -> None:
+        self.effects = effects
         self.preparer = preparer
-        self.ledger = services.ledger
+        self.ledger = effects.ledger
         self.active: dict[Job, Stop | None] = {}  # those under way, and how to stop each
         self.paused = False  # no further one begins
         self.chores = 0  # commit actions that are still running
-        self._machine = services.ledger.machine
+        self._machine = effects.ledger.machine
         self._granted: deque[Job] = deque()
         self._with_slot: set[Job] = set()
         self._limited = False
 
     def prepare(self, job: Job, remote: bool = False) -> Call | Settled:
-        services = self.services
+        effects = self.effects
         if not job.live:
             return Settled(Failed.stopped())
         try:
             call = self.preparer.prepare(job, remote)
-            outputs = services.reuse.find(job) if job.step.cache or services.reuse.has_earlier else None
+            outputs = effects.reuse.find(job) if job.node.cache or effects.reuse.has_earlier else None
         except Exception as error:
             job.attempt += 1
             return Settled(failure_of(error))
         if outputs is not None:
             return Settled(Done(dict(outputs)), reused=True)
-        spends = job.step.spends or (services.spenders and job.step.address in services.spenders)
-        if spends and services.budget_spent():
+        spends = job.node.spends or (effects.spenders and job.node.address in effects.spenders)
+        if spends and effects.budget_spent():
             return Settled(Waiting("budget", None, NULL))
         return call
 
@@ -67,7 +67,7 @@ class Attempts:
             self._free_slot(job)
             return False
         self._machine.now = time()
-        self._machine.began(job, self.services.input_record(call.inputs))
+        self._machine.began(job, self.effects.input_record(call.inputs))
         self.active[job] = stop
         return True
 
@@ -87,10 +87,10 @@ class Attempts:
         except Exception as error:
             ledger.abort(error)
         if type(outcome) is Done and wanted:
-            if self.services.steps:
-                self.services.steps.pop(job.path, None)
-            if job.step.cache and not reused:
-                ledger.afterwards.append(partial(self.services.reuse.keep, job, outcome.outputs))
+            if self.effects.steps:
+                self.effects.steps.pop(job.path, None)
+            if job.node.cache and not reused:
+                ledger.afterwards.append(partial(self.effects.reuse.keep, job, outcome.outputs))
             if outcome.commit_actions:
                 self.chores += 1
                 ledger.afterwards.append(
@@ -109,7 +109,7 @@ class Attempts:
             except BaseException as error:
                 troubles.append(f"An action after the commit failed: {type(error).__name__}: {error}")
         with self.ledger.lock:
-            for text in map(self.services.run.codec.masker.mask, troubles):
+            for text in map(self.effects.run.codec.masker.mask, troubles):
                 self._machine.entries.append(("log", job.path, job.attempt, time(), ("error", text)))
             self.chores -= 1
             self.ledger.wake()
@@ -150,5 +150,5 @@ class Attempts:
 
 
 def _limit_of(job: Job) -> slots.Limit:
-    assert job.step.limit is not None
-    return job.step.limit
+    assert job.node.limit is not None
+    return job.node.limit

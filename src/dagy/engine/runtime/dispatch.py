@@ -1,6 +1,6 @@
 """Send each ready job to its place, and run the sync ones on the run's own threads.
 
-The thread that finishes a sync step commits it and takes the next, so a chain never changes threads.
+The thread that finishes a sync node commits it and takes the next, so a chain never changes threads.
 More threads join only when ready jobs are kept waiting, and leave again when the jobs turn out quick.
 """
 
@@ -16,7 +16,7 @@ from functools import partial
 from time import time
 from typing import TYPE_CHECKING
 
-from dagy.engine.executor_choice import place_of
+from dagy.engine.executor_choice import executor_of
 from dagy.engine.machine.scopes import Job
 from dagy.engine.runtime.attempt_effects import AttemptHost
 from dagy.engine.runtime.attempts import Attempts, Settled
@@ -68,12 +68,12 @@ class Dispatcher:
     def launch(self, jobs: Sequence[Job]) -> None:
         on_loop = []
         for job in jobs:
-            step = job.step
-            if step.limit is not None and not self._attempts.has_slot(job):
+            node = job.node
+            if node.limit is not None and not self._attempts.has_slot(job):
                 continue
-            if (place := place_of(job, self._default_executor)) != "local":
+            if (place := executor_of(job, self._default_executor)) != "local":
                 self._remote(place).launch(job)
-            elif step.work is not None and step.work.is_async:
+            elif node.work is not None and node.work.is_async:
                 on_loop.append(job)
             else:
                 self._ready.append(job)
@@ -181,7 +181,7 @@ class Dispatcher:
         with self._ledger.lock:
             if not attempts.begin(job, call, None):
                 return None
-        host = AttemptHost(attempts.services, job, call)
+        host = AttemptHost(attempts.effects, job, call)
         if not self._most_threads:  # on the calling thread, as if called directly
             return Settled(perform(call, host))
         # In a context of its own, so that what one task sets does not reach the next on this thread.

@@ -42,7 +42,7 @@ class OnLoop:
         attempts, ledger, task = self._attempts, self._ledger, asyncio.current_task()
         assert task is not None
         try:
-            if attempts.preparer.is_quick(job) and not job.step.cache:
+            if attempts.preparer.is_quick(job) and not job.node.cache:
                 result = attempts.prepare(job)
             else:
                 result = await asyncio.to_thread(attempts.prepare, job)
@@ -51,7 +51,7 @@ class OnLoop:
                     if not attempts.begin(job, result, partial(self._cancel, task)):
                         return
                 result = Settled(
-                    await self._perform(result, AttemptHost(attempts.services, job, result), task)
+                    await self._perform(result, AttemptHost(attempts.effects, job, result), task)
                 )
             with ledger.lock:
                 attempts.record(job, result.outcome, result.reused, time())

@@ -56,7 +56,7 @@ class Remote:
             return call
         if begun and self._executor is not None:
             stop = self._executor.submit(
-                call, AttemptHost(attempts.services, job, call), partial(self._returned, job)
+                call, AttemptHost(attempts.effects, job, call), partial(self._returned, job)
             )
             with ledger.lock:
                 if job in attempts.active and job.attempt == call.attempt:
@@ -77,7 +77,7 @@ class Remote:
 
     def _stop_run(self, job: Job, cause: str) -> None:
         """After one more commit, which keeps the results that have arrived."""
-        attempts, ledger, run = self._attempts, self._ledger, self._attempts.services.run
+        attempts, ledger, run = self._attempts, self._ledger, self._attempts.effects.run
         fix = f"Then `dagy resume {run.facts['id']}` continues the run."
         error = ExecutorError(run.codec.masker.mask(f"Node '{job.path}' cannot run. {cause} {fix}"))
         attempts.active.pop(job, None)

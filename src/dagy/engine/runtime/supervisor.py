@@ -17,15 +17,15 @@ from queue import Empty
 from time import time
 
 from dagy.engine.answers import check_answer
-from dagy.engine.executor_choice import default_place
+from dagy.engine.executor_choice import default_executor
 from dagy.engine.history import History
 from dagy.engine.machine.machine import Machine
 from dagy.engine.machine.scopes import Job, address_of
 from dagy.engine.plan.model import Plan
 from dagy.engine.reuse.keys import Preparer
 from dagy.engine.reuse.lookup import Reuse
-from dagy.engine.run_facts import setting_of
-from dagy.engine.runtime.attempt_effects import Services
+from dagy.engine.run_facts import facts_of
+from dagy.engine.runtime.attempt_effects import RunEffects
 from dagy.engine.runtime.attempts import Attempts
 from dagy.engine.runtime.dispatch import GROUP_SECONDS, Dispatcher
 from dagy.engine.runtime.ledger import Ledger
@@ -106,16 +106,16 @@ class _Driver:
         self._runs, self._claim, self._options = store.runs, claim, options
         self._control: Control = options.control
         history = History().add(store.runs.read(run)) if claim.entries else History()
-        facts, surroundings = setting_of(store, run, plan)
+        facts, surroundings = facts_of(store, run, plan)
         self._machine = Machine(plan, run.params, surroundings, history.nodes)
         self._ledger = Ledger(self._machine, store, claim, options)
-        executor = default_place(run, plan)
+        executor = default_executor(run, plan)
         open_executor = cache(partial(_open_executor, facts))
         if executor != "local":
             open_executor(executor)  # a wrong address fails before anything has run
         budget = plan.spec.budget.get("tokens")
         self._attempts = Attempts(
-            Services(self._ledger, history, Reuse(store, run, history), budget, options.echo),
+            RunEffects(self._ledger, history, Reuse(store, run, history), budget, options.echo),
             Preparer(plan, facts, surroundings.secrets, run.meta.get("renewals", ())),
         )
         self._dispatcher = Dispatcher(self._attempts, options, executor, open_executor)
@@ -228,8 +228,8 @@ class _Driver:
         for wait, value in self._runs.answers(self._claim.run).items():
             if value is not None and wait not in self._known_answers:
                 self._known_answers.add(wait)
-                trace = self._history.nodes.get(wait[0])
-                if trace is None or trace.outputs is None:
+                past = self._history.nodes.get(wait[0])
+                if past is None or past.outputs is None:
                     self._answers[wait] = value
 
     def _deliver_answers(self) -> None:
@@ -247,7 +247,7 @@ class _Driver:
     def _fire_timers(self, now: float) -> None:
         machine = self._machine
         for due, job, attempt in machine.timers:
-            skipped = self._options.skip_sleeps and job.step.body is None and not _takes_signal(job)
+            skipped = self._options.skip_sleeps and job.node.body is None and not _takes_signal(job)
             heapq.heappush(self._timers, (now if skipped else due, next(self._order), job, attempt))
         machine.timers.clear()
         while self._timers and (self._timers[0][0] <= now or not self._timers[0][2].live):

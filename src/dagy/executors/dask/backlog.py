@@ -17,7 +17,7 @@ _WORKS_TIMED = 1024
 
 
 @dataclass(slots=True, eq=False)
-class Attempt:
+class Submission:
     number: int
     call: Call
     answers: Answers
@@ -30,7 +30,7 @@ class Lane:
     """The attempts that need the same resources, and so can share tickets."""
 
     resources: dict[str, float]
-    waiting: deque[Attempt] = field(default_factory=deque)
+    waiting: deque[Submission] = field(default_factory=deque)
     unclaimed: dict[str, Any] = field(default_factory=dict)  # the tickets' futures, by key
     idle: dict[str, frozenset[str]] = field(default_factory=dict)  # claims that want a batch: what each holds
     unserved_since: float | None = None  # no worker has had the resources since then
@@ -51,10 +51,10 @@ class Pace:
         if len(self._seconds) > _WORKS_TIMED:
             del self._seconds[next(iter(self._seconds))]
 
-    def take_batch(self, waiting: deque[Attempt], threads: int) -> list[Attempt]:
+    def take_batch(self, waiting: deque[Submission], threads: int) -> list[Submission]:
         """Work of unknown length goes alone, and no thread takes more than its share."""
         most = min(math.ceil(len(waiting) / threads), _LARGEST_BATCH)
-        batch: list[Attempt] = []
+        batch: list[Submission] = []
         seconds = 0.0
         while len(batch) < most:
             seconds += self._seconds.get(waiting[0].call.work, math.inf)

@@ -21,7 +21,7 @@ from distributed import KilledWorker
 
 from dagy.executors.choose import count_setting
 from dagy.executors.dask import messages, ticket
-from dagy.executors.dask.backlog import Attempt, Lane, Pace
+from dagy.executors.dask.backlog import Lane, Pace, Submission
 from dagy.executors.dask.connection import Connection
 from dagy.executors.dask.delivery import pack
 from dagy.executors.failures import failure_of
@@ -45,7 +45,7 @@ class _Claim:
     lane: Lane
     future: Any  # Dropping it cancels the ticket.
     since: float = field(default_factory=time.monotonic)
-    attempts: dict[int, Attempt] = field(default_factory=dict)
+    attempts: dict[int, Submission] = field(default_factory=dict)
     outbox: list[messages.ToTicket] = field(default_factory=list)
     sending: bool = False
     batches: int = 0
@@ -78,7 +78,7 @@ class DaskExecutor:
         return 2 * self._connection.threads * self._pace.batch_size
 
     def submit(self, call: Call, host: Host, done: Callable[[Outcome], None]) -> Callable[[], None]:
-        attempt = Attempt(next(self._numbers), call, Answers(call, host), done)
+        attempt = Submission(next(self._numbers), call, Answers(call, host), done)
         self._post(self._enqueue, attempt)
         return partial(self._post, self._stop, attempt)
 
@@ -114,7 +114,7 @@ class DaskExecutor:
 
     # What the engine asks for.
 
-    def _enqueue(self, attempt: Attempt) -> None:
+    def _enqueue(self, attempt: Submission) -> None:
         if self._failure is not None:
             attempt.done(replace(self._failure))
             return
@@ -122,13 +122,13 @@ class DaskExecutor:
         lane.waiting.append(attempt)
         self._issue_tickets(lane)
 
-    def _lane_of(self, attempt: Attempt) -> Lane:
+    def _lane_of(self, attempt: Submission) -> Lane:
         resources = attempt.call.work.resources
         if (key := frozenset(resources.items())) not in self._lanes:
             self._lanes[key] = Lane(dict(resources))
         return self._lanes[key]
 
-    def _stop(self, attempt: Attempt) -> None:
+    def _stop(self, attempt: Submission) -> None:
         attempt.stopping = True
         if claim := self._holders.get(attempt.number):
             self._send(claim, messages.StopAttempt(attempt.number))
@@ -189,7 +189,7 @@ class DaskExecutor:
             case messages.Closed():
                 self._lose([claim])
 
-    def _answer(self, claim: _Claim, attempt: Attempt, question: messages.Relayed) -> None:
+    def _answer(self, claim: _Claim, attempt: Submission, question: messages.Relayed) -> None:
         self._post(self._send, claim, messages.Answer(attempt.answers(question.method, question.arguments)))
 
     def _new_claim(self, claim_id: str, message: messages.Claim) -> _Claim:
@@ -220,14 +220,14 @@ class DaskExecutor:
                 claim.attempts[attempt.number], self._holders[attempt.number] = attempt, claim
         self._send(claim, batch)
 
-    def _add(self, batch: messages.Batch, attempt: Attempt, known: frozenset[str]) -> None:
+    def _add(self, batch: messages.Batch, attempt: Submission, known: frozenset[str]) -> None:
         call = attempt.call
         parcel = parcel_for(call.work, call.run)
         if parcel.id not in known and parcel.id not in batch.parcels:
             batch.parcels[parcel.id] = parcel if self._connection.local else pack(call, parcel, known)
         batch.jobs.append((attempt.number, parcel.id, job_for(call)))
 
-    def _release(self, claim: _Claim, number: int) -> Attempt:
+    def _release(self, claim: _Claim, number: int) -> Submission:
         del self._holders[number]
         return claim.attempts.pop(number)
 

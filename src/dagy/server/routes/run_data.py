@@ -71,7 +71,7 @@ async def stream_run_events(
 ) -> Response:
     """Server-sent events `run`, `node`, `log` and `usage`, then `end`."""
     events = run_events.stream(
-        server.store.runs, server.news, run.id, after if last_event_id is None else last_event_id
+        server.store.runs, server.listeners, run.id, after if last_event_id is None else last_event_id
     )
     return StreamingResponse(events, media_type="text/event-stream", headers={"X-Accel-Buffering": "no"})
 

@@ -50,12 +50,12 @@ class _Reply:
     async def after(self, action: Callable[[], RunRow]) -> Response:
         run = await run_in_threadpool(action)
         deadline = time.monotonic() + self.seconds
-        with self.server.news.about(run.id) as listener:
+        with self.server.listeners.about(run.id) as listener:
             while self.seconds:
                 run, document = await run_in_threadpool(self._look, run)
                 if document is not None:
                     return Response(document, media_type="application/json")
-                if time.monotonic() >= deadline or self.server.news.closing:
+                if time.monotonic() >= deadline or self.server.listeners.closing:
                     break
                 if not await listener.wait(_POLL_SECONDS) and await self.request.is_disconnected():
                     break

@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Final, Literal
 
-from dagy.engine.history import History, Trace
+from dagy.engine.history import History, NodeHistory
 from dagy.engine.machine.scopes import address_of
 from dagy.engine.plan.definitions import recorded_flow
 from dagy.errors import DagyError
 from dagy.nodes.execution import NodeState
-from dagy.runs.views import node_traces, run_document
+from dagy.runs.views import node_histories, run_document
 from dagy.server.errors import Refusal
 from dagy.server.limits import MAX_PAGE
 from dagy.server.models.common import Page, moment
@@ -107,13 +107,13 @@ class RunViews:
         return Page(items=list(map(summary, runs)), total=total)
 
     def document(self, run: RunRow) -> RunDocument:
-        traces = node_traces(self._store, run, History().add(self._store.runs.read(run)))
-        return RunDocument.model_validate(run_document(run, traces, self._store.codec()))
+        histories = node_histories(self._store, run, History().add(self._store.runs.read(run)))
+        return RunDocument.model_validate(run_document(run, histories, self._store.codec()))
 
     def is_sleeping(self, run: RunRow) -> bool:
         """Whether a waiting run will go on by itself."""
         with self._following(run) as followed:
-            return any(trace.wait and trace.wait.kind == "timer" for trace in followed.history.nodes.values())
+            return any(past.wait and past.wait.kind == "timer" for past in followed.history.nodes.values())
 
     def details(self, run: RunRow) -> RunDetails:
         reruns = self._store.database.query("SELECT id FROM runs WHERE parent = ? ORDER BY num", (run.id,))
@@ -121,13 +121,13 @@ class RunViews:
         with self._following(run) as followed:
             history = followed.history
             waits = [
-                (path, trace)
-                for path, trace in history.nodes.items()
-                if trace.wait and trace.state is NodeState.WAITING and (path, trace.attempts) not in answered
+                (path, past)
+                for path, past in history.nodes.items()
+                if past.wait and past.state is NodeState.WAITING and (path, past.attempts) not in answered
             ]
             unmentioned = {
-                path: trace
-                for path, trace in node_traces(self._store, run, History()).items()
+                path: past
+                for path, past in node_histories(self._store, run, History()).items()
                 if path not in history.nodes
             }
             nodes = {address: _totals(history.nodes, paths) for address, paths in followed.by_address.items()}
@@ -138,7 +138,7 @@ class RunViews:
                 outputs=self._previews(run.outputs),
                 usage=Usage(input_tokens=history.input_tokens, output_tokens=history.output_tokens),
                 reruns=[run_id for (run_id,) in reruns],
-                waiting=[self._waiting(path, trace) for path, trace in waits[:MAX_PAGE]],
+                waiting=[self._waiting(path, past) for path, past in waits[:MAX_PAGE]],
                 nodes={path: _totals(unmentioned, [path]) for path in unmentioned} | nodes,
                 last_event_id=history.entries,
             )
@@ -147,28 +147,28 @@ class RunViews:
         self, run: RunRow, node: str | None, prefix: str, state: str | None, limit: int, offset: int
     ) -> Page[NodeRecord]:
         with self._following(run) as followed:
-            traces = followed.history.nodes
-            paths = traces if node is None else _executions(followed.by_address.get(node, []))
+            histories = followed.history.nodes
+            paths = histories if node is None else _executions(followed.by_address.get(node, []))
             chosen = [
-                path for path in paths if path.startswith(prefix) and state in (None, traces[path].state)
+                path for path in paths if path.startswith(prefix) and state in (None, histories[path].state)
             ]
             page = [
-                NodeRecord.model_validate(_record(path, traces[path]))
+                NodeRecord.model_validate(_record(path, histories[path]))
                 for path in chosen[offset : offset + limit]
             ]
             return Page(items=page, total=len(chosen))
 
     def node(self, run: RunRow, path: str) -> NodeDetails:
         with self._following(run) as followed:
-            trace = _trace(followed.history, path)
+            past = _trace(followed.history, path)
             return NodeDetails.model_validate(
-                _record(path, trace)
+                _record(path, past)
                 | {
-                    "inputs": self._previews(trace.inputs or {}),
-                    "outputs": self._previews(trace.outputs or {}),
-                    "history": _attempts(trace),
-                    "waiting": self._waiting(path, trace)
-                    if trace.wait and trace.state is NodeState.WAITING
+                    "inputs": self._previews(past.inputs or {}),
+                    "outputs": self._previews(past.outputs or {}),
+                    "history": _attempts(past),
+                    "waiting": self._waiting(path, past)
+                    if past.wait and past.state is NodeState.WAITING
                     else None,
                 }
             )
@@ -179,8 +179,8 @@ class RunViews:
             values = run.params if side == "input" else run.outputs
         else:
             with self._following(run) as followed:
-                trace = _trace(followed.history, path)
-                values = dict((trace.inputs if side == "input" else trace.outputs) or {})
+                past = _trace(followed.history, path)
+                values = dict((past.inputs if side == "input" else past.outputs) or {})
         if port not in values:
             raise Refusal(
                 404, f"There is no {side} '{port}'. {suggest(port, values, 'It has none yet.')}", field="port"
@@ -211,22 +211,22 @@ class RunViews:
     def _preview(self, data: bytes) -> Any:
         return preview(self._store.codec().view(data))
 
-    def _waiting(self, path: str, trace: Trace) -> Waiting:
-        assert trace.wait is not None
-        shown, message = self._previews({"": trace.wait.details})[""], None
-        if trace.wait.kind == "approval" and isinstance(shown, dict):
+    def _waiting(self, path: str, past: NodeHistory) -> Waiting:
+        assert past.wait is not None
+        shown, message = self._previews({"": past.wait.details})[""], None
+        if past.wait.kind == "approval" and isinstance(shown, dict):
             message, shown = shown.get("message"), shown.get("input")
         return Waiting(
             path=path,
-            kind=trace.wait.kind,
+            kind=past.wait.kind,
             message=None if message is None else to_text(message),
             input=shown,
-            since=moment(trace.started_at),
-            deadline=moment(trace.wait.until),
+            since=moment(past.started_at),
+            deadline=moment(past.wait.until),
         )
 
 
-def _trace(history: History, path: str) -> Trace:
+def _trace(history: History, path: str) -> NodeHistory:
     if path not in history.nodes:
         raise Refusal(404, f"The run has not reached '{path}', or has no such node.", field="path")
     return history.nodes[path]
@@ -237,55 +237,55 @@ def _executions(paths: list[str]) -> list[str]:
     return [path for path in paths if path.endswith("]")] or paths
 
 
-def _totals(traces: Mapping[str, Trace], paths: list[str]) -> NodeTotals:
-    every = [traces[path] for path in paths]
-    executions = [traces[path] for path in _executions(paths)]
-    states = {traces[path].state for path in paths if not path.endswith("]")} or {t.state for t in every}
-    counts = Counter(trace.state for trace in executions)
-    ends = [trace.ended_at for trace in every]
+def _totals(histories: Mapping[str, NodeHistory], paths: list[str]) -> NodeTotals:
+    every = [histories[path] for path in paths]
+    executions = [histories[path] for path in _executions(paths)]
+    states = {histories[path].state for path in paths if not path.endswith("]")} or {t.state for t in every}
+    counts = Counter(past.state for past in executions)
+    ends = [past.ended_at for past in every]
     return NodeTotals.model_validate(
         {
             "state": next(state for state in _PRECEDENCE if state in states),
             "counts": {state.value: count for state, count in counts.items()},
             "total": len(executions),
-            "reused": sum(trace.reused for trace in executions),
-            "started_at": moment(min(filter(None, (trace.started_at for trace in every)), default=None)),
+            "reused": sum(past.reused for past in executions),
+            "started_at": moment(min(filter(None, (past.started_at for past in every)), default=None)),
             "finished_at": None if None in ends else moment(max(filter(None, ends))),
             "usage": _usage(every),
         }
     )
 
 
-def _usage(traces: list[Trace]) -> Usage:
+def _usage(histories: list[NodeHistory]) -> Usage:
     return Usage(
-        input_tokens=sum(trace.input_tokens for trace in traces),
-        output_tokens=sum(trace.output_tokens for trace in traces),
+        input_tokens=sum(past.input_tokens for past in histories),
+        output_tokens=sum(past.output_tokens for past in histories),
     )
 
 
-def _record(path: str, trace: Trace) -> dict[str, Any]:
+def _record(path: str, past: NodeHistory) -> dict[str, Any]:
     return {
         "path": path,
         "node": address_of(path),
-        "state": trace.state.value,
-        "attempts": trace.attempts,
-        "reused": trace.reused,
-        "reason": trace.reason,
-        "error": trace.error,
-        "started_at": moment(trace.started_at),
-        "finished_at": moment(trace.ended_at),
-        "usage": _usage([trace]),
+        "state": past.state.value,
+        "attempts": past.attempts,
+        "reused": past.reused,
+        "reason": past.reason,
+        "error": past.error,
+        "started_at": moment(past.started_at),
+        "finished_at": moment(past.ended_at),
+        "usage": _usage([past]),
     }
 
 
-def _attempts(trace: Trace) -> list[Attempt]:
-    tries = trace.tries or []
+def _attempts(past: NodeHistory) -> list[Attempt]:
+    tries = past.tries or []
     return [
         Attempt.model_validate(
             {
                 "number": each.number,
-                "state": trace.state.value
-                if each is tries[-1] and trace.state is not NodeState.RETRYING
+                "state": past.state.value
+                if each is tries[-1] and past.state is not NodeState.RETRYING
                 else ("failed" if each.error else "cancelled"),
                 "started_at": moment(each.started_at),
                 "finished_at": moment(each.ended_at),

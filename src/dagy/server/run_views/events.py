@@ -11,7 +11,7 @@ from starlette.concurrency import run_in_threadpool
 from dagy.engine.machine.scopes import address_of
 from dagy.server.models.common import moment
 from dagy.server.models.runs import LogLine, Logs
-from dagy.server.run_views.listeners import News
+from dagy.server.run_views.listeners import RunListeners
 from dagy.store.database import StoreError
 from dagy.store.journal import Entry
 from dagy.store.runs import RunRow, Runs, RunState
@@ -36,7 +36,7 @@ def logs(runs: Runs, run: RunRow, path: str | None, after: int, limit: int) -> L
     return Logs(items=found[:limit], next=found[limit - 1].id if len(found) > limit else None)
 
 
-async def stream(runs: Runs, news: News, run_id: str, after: int) -> AsyncIterator[str]:
+async def stream(runs: Runs, listeners: RunListeners, run_id: str, after: int) -> AsyncIterator[str]:
     def read(start: int) -> tuple[RunRow | None, int, str]:
         run = runs.find(run_id)  # first: if it had ended by then, its journal is whole
         entries = list(islice(runs.read(run, start), _BATCH)) if run else []
@@ -47,8 +47,8 @@ async def stream(runs: Runs, news: News, run_id: str, after: int) -> AsyncIterat
 
     yield "retry: 1000\n\n"
     spoke_at = time.monotonic()
-    with news.about(run_id) as listener:
-        while not news.closing:
+    with listeners.about(run_id) as listener:
+        while not listeners.closing:
             try:
                 run, count, text = await run_in_threadpool(read, after)
             except StoreError:

@@ -25,7 +25,7 @@ class Listener:
         return True
 
 
-class News:
+class RunListeners:
     def __init__(self) -> None:
         self._listeners: dict[str, set[Listener]] = {}
         self.closing = False  # the server is stopping, and no request should wait any more

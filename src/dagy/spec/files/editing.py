@@ -13,7 +13,7 @@ from typing import Any, Final, NamedTuple
 
 from dagy.spec.files.reading import as_document
 from dagy.spec.files.source import BOM, Source, read_source
-from dagy.spec.files.spelling import Manner, after_dash, after_key, block, inline, json_text, key_text
+from dagy.spec.files.spelling import Indentation, after_dash, after_key, block, inline, json_text, key_text
 from dagy.spec.files.syntax import Entry, Written, line_end
 from dagy.spec.problems import InvalidFlow
 
@@ -41,7 +41,9 @@ def update_text(old_text: str, document: Mapping[str, Any]) -> str:
     # The old text has no mapping, or one in a form that cannot be spliced: keep its opening comments.
     opening = original.text[: original.tree.start] if original.tree.end else original.text
     comments = "".join(f"{line}\n" for line in opening.splitlines() if line.startswith("#"))
-    fresh = json_text(wanted, step="  ") if original.is_json or not wanted else block(wanted, "", Manner())
+    fresh = (
+        json_text(wanted, step="  ") if original.is_json or not wanted else block(wanted, "", Indentation())
+    )
     return mark + f"{comments}{fresh}\n".replace("\n", newline)
 
 
@@ -72,7 +74,7 @@ class _Plan:
 class _Splicer:
     def __init__(self, source: Source, newline: str) -> None:
         self._source, self._text, self._newline = source, source.text, newline
-        self._manner = self._observe_manner()
+        self._indentation = self._observe_manner()
         self._edits: list[_Edit] = []
         self._changed: set[Written] = set()  # anchored values whose aliases must be written out
 
@@ -104,10 +106,10 @@ class _Splicer:
 
     def _whole(self, wanted: dict[str, Any]) -> str:
         if self._source.is_json or not wanted:
-            return json_text(wanted, step=self._manner.step)
-        return block(wanted, self._margin(self._source.tree.start), self._manner)
+            return json_text(wanted, step=self._indentation.step)
+        return block(wanted, self._margin(self._source.tree.start), self._indentation)
 
-    def _observe_manner(self) -> Manner:
+    def _observe_manner(self) -> Indentation:
         found: dict[str, Counter[str]] = {"map": Counter(), "list": Counter()}
         for written in _within(self._source.tree):
             for entry in written.entries:
@@ -116,7 +118,7 @@ class _Splicer:
                     step = self._margin(inner[0].start)[len(self._margin(entry.start)) :]
                     found[entry.value.kind][step] += 1
         step = next((step for step, _ in found["map"].most_common() if step), "  ")
-        return Manner(step, next((dash for dash, _ in found["list"].most_common()), step))
+        return Indentation(step, next((dash for dash, _ in found["list"].most_common()), step))
 
     def _line_start(self, position: int) -> int:
         return self._text.rfind("\n", 0, position) + 1
@@ -206,13 +208,15 @@ class _Splicer:
         self._edits.append(_Edit(entry.opened, end, first + comment + line_break + rest))
 
     def _after_indicator(self, entry: Entry, new: Any) -> str:
-        written, margin, manner = entry.value, self._margin(entry.start), self._manner
+        written, margin, indentation = entry.value, self._margin(entry.start), self._indentation
         if written.style in ("|", ">") and isinstance(new, str):
             body = re.search(r"\n( +)\S", self._text[written.start : written.end])
-            manner = replace(manner, step=body[1][len(margin) :] or manner.step) if body else manner
+            indentation = (
+                replace(indentation, step=body[1][len(margin) :] or indentation.step) if body else indentation
+            )
         elif written.style in ("{", "[") and written.entries and isinstance(new, dict | list):
             return f" {inline(new)}"
-        return (after_key if entry.key else after_dash)(new, margin, manner)
+        return (after_key if entry.key else after_dash)(new, margin, indentation)
 
     def _key(self, key: str, parent: Written) -> str:
         return json_text(key) if self._source.is_json else key_text(key, bool(parent.style))
@@ -220,7 +224,11 @@ class _Splicer:
     def _bracketed(self, value: Any, beside: Entry, spread: bool, quote: str = "") -> str:
         if not self._source.is_json:
             return inline(value, True, quote)
-        return json_text(value, self._margin(beside.start), self._manner.step) if spread else json_text(value)
+        return (
+            json_text(value, self._margin(beside.start), self._indentation.step)
+            if spread
+            else json_text(value)
+        )
 
     def _rearrange_brackets(self, written: Written, plan: _Plan) -> None:
         entries = written.entries
@@ -253,7 +261,7 @@ class _Splicer:
         gap = "\n\n" if spaced else "\n"
         for previous, additions in plan.added.items():
             parts = [[value] if key is None else {key: value} for key, value in additions]
-            spelt = (gap + margin).join(block(part, margin, self._manner) for part in parts)
+            spelt = (gap + margin).join(block(part, margin, self._indentation) for part in parts)
             if previous or not plan.kept:
                 at = line_end(self._text, (previous or entries[-1]).value.end)
                 self._edits.append(_Edit(at, at, (gap if previous else "\n") + margin + spelt))

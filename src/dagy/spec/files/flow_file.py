@@ -10,7 +10,7 @@ from typing import Any, Literal
 from dagy.spec.document import to_document
 from dagy.spec.files.reading import Reading, read, read_path, require_mapping
 from dagy.spec.files.source import read_source
-from dagy.spec.files.spelling import Manner, block, json_text
+from dagy.spec.files.spelling import Indentation, block, json_text
 from dagy.spec.files.subflows import attach_subflows
 from dagy.spec.model import FlowSpec
 from dagy.spec.problems import InvalidFlow, MalformedFile, Problem
@@ -47,7 +47,7 @@ def read_document(text: str) -> dict[str, Any]:
 
 def dump_flow(spec: FlowSpec, form: Literal["yaml", "json"] = "yaml") -> str:
     document = to_document(spec)
-    return (json_text(document, step="  ") if form == "json" else block(document, "", Manner())) + "\n"
+    return (json_text(document, step="  ") if form == "json" else block(document, "", Indentation())) + "\n"
 
 
 def _absolute(file: Path | str | None) -> Path | None:

@@ -1,4 +1,4 @@
-"""Spell document values as YAML or JSON text, in a given file's manner.
+"""Spell document values as YAML or JSON text, in a given file's indentation.
 
 A value is left unquoted only if YAML 1.1 readers take it for text as well.
 """
@@ -26,7 +26,7 @@ _LONGEST_SIMPLE_KEY: Final = 1000
 
 
 @dataclass(frozen=True, slots=True)
-class Manner:
+class Indentation:
     """How a file indents."""
 
     step: str = "  "
@@ -75,31 +75,31 @@ def key_text(key: str, in_brackets: bool = False) -> str:
     return f"? {spelt} " if in_brackets and len(spelt) > _LONGEST_SIMPLE_KEY else spelt
 
 
-def after_key(value: Any, margin: str, manner: Manner) -> str:
+def after_key(value: Any, margin: str, indentation: Indentation) -> str:
     """What follows the colon of a key that starts at `margin`."""
     if isinstance(value, str) and _suits_block(value):
-        inner = margin + manner.step
+        inner = margin + indentation.step
         lines = [inner + line if line else "" for line in value.removesuffix("\n").split("\n")]
         return "\n".join([" |" if value.endswith("\n") else " |-", *lines])
     if not isinstance(value, dict | list) or _fits_one_line(value):
         return f" {inline(value)}"
-    inner = margin + (manner.step if isinstance(value, dict) else manner.dash)
-    return f"\n{inner}{block(value, inner, manner)}"
+    inner = margin + (indentation.step if isinstance(value, dict) else indentation.dash)
+    return f"\n{inner}{block(value, inner, indentation)}"
 
 
-def after_dash(value: Any, margin: str, manner: Manner) -> str:
+def after_dash(value: Any, margin: str, indentation: Indentation) -> str:
     """What follows a dash that stands at `margin`."""
     if isinstance(value, dict | list) and not _fits_one_line(value):
-        return f" {block(value, margin + '  ', manner)}"
-    return after_key(value, margin, manner)
+        return f" {block(value, margin + '  ', indentation)}"
+    return after_key(value, margin, indentation)
 
 
-def block(value: dict[str, Any] | list[Any], margin: str, manner: Manner) -> str:
+def block(value: dict[str, Any] | list[Any], margin: str, indentation: Indentation) -> str:
     """A collection, one entry a line. The first line starts where the caller is; the rest at `margin`."""
     if isinstance(value, list):
-        return f"\n{margin}".join(f"-{after_dash(item, margin, manner)}" for item in value)
+        return f"\n{margin}".join(f"-{after_dash(item, margin, indentation)}" for item in value)
     return f"\n{margin}".join(
-        f"{key_text(key)}:{after_key(item, margin, manner)}" for key, item in value.items()
+        f"{key_text(key)}:{after_key(item, margin, indentation)}" for key, item in value.items()
     )
 
 

@@ -31,7 +31,7 @@ from dagy.spec.params import objection
 from dagy.spec.ports import ANY_PORT, PARAM_TYPES, Port, Ports, member_port, node_class, ports_of
 from dagy.spec.problems import InvalidFlow, KeyPath, Problem, shown, suggest
 from dagy.spec.validation import graph_rules, node_rules, type_rules
-from dagy.spec.validation.levels import LinkKind, Scope, Site
+from dagy.spec.validation.levels import Level, LinkKind, Site
 from dagy.spec.wiring import Moment, config_settings, control_settings, variables_inside
 
 _CONDITIONS: Final = frozenset({"when", "while", "break_if", "continue_if"})
@@ -48,7 +48,7 @@ def validate(spec: FlowSpec) -> list[Problem]:
         return invalid.problems
     checker = _Checker()
     checker.import_calls(spec)
-    checker.flow(Scope(spec, spec.nodes, problems, spec))
+    checker.flow(Level(spec, spec.nodes, problems, spec))
     return in_order([*spec.warnings, *problems], spec)
 
 
@@ -80,43 +80,43 @@ class _Checker:
             else:
                 node.target = found[key]
 
-    def flow(self, scope: Scope) -> None:
-        spec = scope.flow
+    def flow(self, level: Level) -> None:
+        spec = level.flow
         if id(spec) in self._checked_flows:
             return
         self._checked_flows.add(id(spec))
-        _check_flow_settings(scope)
-        self._level(scope)
-        site = Site(scope, None, scope)
+        _check_flow_settings(level)
+        self._level(level)
+        site = Site(level, None, level)
         for name, value in spec.outputs.items():
             _follow(site, ("outputs", name), value, Moment.OUTSIDE)
         if not spec.nodes and not spec.outputs:
             site.warn(("nodes",), "empty-flow", "the flow has no nodes", "Add one under `nodes:`.")
 
-    def _level(self, scope: Scope) -> None:
-        for node_id, node in scope.nodes.items():
-            if (ports := self._ports(scope, node_id, node)) is not None:
-                scope.ports[node_id] = ports
-        for node_id, node in scope.nodes.items():
-            self._node(Site(scope, node_id, scope), node_id, node)
-        graph_rules.check_level(scope)
+    def _level(self, level: Level) -> None:
+        for node_id, node in level.nodes.items():
+            if (ports := self._ports(level, node_id, node)) is not None:
+                level.ports[node_id] = ports
+        for node_id, node in level.nodes.items():
+            self._node(Site(level, node_id, level), node_id, node)
+        graph_rules.check_level(level)
 
-    def _ports(self, scope: Scope, node_id: str, node: NodeSpec) -> Ports | None:
+    def _ports(self, level: Level, node_id: str, node: NodeSpec) -> Ports | None:
         failure = self._failed_imports.get(id(node)) or self._unknown_types.get(node.type)
         if failure is None:
             if node.type == "subflow" and node.flow is None and "path" in node.config:
                 return None  # Why its file cannot be read has been reported.
             try:
-                return ports_of(node, scope.flow)
+                return ports_of(node, level.flow)
             except InvalidFlow as invalid:
                 failure = invalid
                 if invalid.problems[0].code == "unknown-type":  # Its hint takes the whole catalogue.
                     self._unknown_types[node.type] = invalid
             except Exception as error:
-                node_rules.report_broken_class(Site(scope, node_id, scope), node, error)
+                node_rules.report_broken_class(Site(level, node_id, level), node, error)
                 return None
         for problem in failure.problems:
-            scope.report(
+            level.report(
                 node_id, ("call" if node.call else "type",), problem.code, problem.cause, problem.fix
             )
         return None
@@ -126,7 +126,7 @@ class _Checker:
         if (options := changed_options(node)) or node.type == "loop":
             node_rules.check_options(site, node, options)
             self._control(site, node_id, node)
-        ports = site.scope.ports.get(node_id)
+        ports = site.level.ports.get(node_id)
         for name, value in node.inputs.items():
             _check_input(site, node, ports, name, value)
         if ports is not None and ports.inputs.keys() != node.inputs.keys():
@@ -134,13 +134,13 @@ class _Checker:
         if node.config or node.type != "python_function" or isinstance(node.target, type):
             _check_config(site, node, known_type=ports is not None)
         if node.flow is not None and node.type == "subflow":
-            scope = site.scope
+            level = site.level
             included = "path" in node.config
             home, keys = (
-                (node.flow, ()) if included else (scope.home, (*scope.keys, "nodes", node_id, "flow"))
+                (node.flow, ()) if included else (level.home, (*level.keys, "nodes", node_id, "flow"))
             )
             self.flow(
-                Scope(node.flow, node.flow.nodes, scope.problems, home, keys, f"{scope.path}{node_id}/")
+                Level(node.flow, node.flow.nodes, level.problems, home, keys, f"{level.path}{node_id}/")
             )
 
     def _control(self, site: Site, node_id: str, node: NodeSpec) -> None:
@@ -152,7 +152,7 @@ class _Checker:
             variable_ports = {"index": type_rules.INDEX}
             if node.for_each is not UNSET:
                 variable_ports[node.as_] = _check_for_each(site, node.for_each)
-            site.body = site.scope.body(node_id, variables_inside(node, site.scope.variables), variable_ports)
+            site.body = site.level.body(node_id, variables_inside(node, site.level.variables), variable_ports)
             self._level(site.body)
         for keys, value, moment in control_settings(node):
             if keys[0] != "for_each":
@@ -161,8 +161,8 @@ class _Checker:
                     _check_condition(site, keys, value, template)
 
 
-def _check_flow_settings(scope: Scope) -> None:
-    spec, site = scope.flow, Site(scope, None, scope)
+def _check_flow_settings(level: Level) -> None:
+    spec, site = level.flow, Site(level, None, level)
     node_rules.check_executor(site, spec.executor)
     for name, param in spec.params.items():
         if param.type not in PARAM_TYPES:
@@ -250,7 +250,7 @@ def _warn_of_bare_reference(site: Site, keys: KeyPath, text: str) -> None:
     if match := _ALMOST_A_REFERENCE.fullmatch(text):
         name, port = match.groups()
         nodes = [level.ports[name].outputs for level in site.body.levels() if name in level.ports]
-        if port in (site.scope.flow.params if name == "params" else nodes[0] if nodes else ()):
+        if port in (site.level.flow.params if name == "params" else nodes[0] if nodes else ()):
             cause = f"{shown(text)} is passed on as text"
             site.warn(keys, "bare-reference", cause, f"For its value, write ${{{{ {name}.{port} }}}}.")
 
@@ -335,7 +335,7 @@ def _check_for_each(site: Site, value: Any) -> Port:
 
 def _check_order(site: Site, keys: KeyPath, written: str, kind: LinkKind) -> None:
     parts = _ORDER.fullmatch(written) if isinstance(written, str) else None
-    if parts is None or parts[1] in ("params", "secrets", "run", *site.scope.variables):
+    if parts is None or parts[1] in ("params", "secrets", "run", *site.level.variables):
         cause = f"`{kind}` lists nodes, and {shown(written)} is none"
         site.report(keys, "bad-order", cause, "Write [node] or [node.port, other], without ${{ }}.")
     else:

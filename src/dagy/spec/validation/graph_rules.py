@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Final, TypeAlias
 
 from dagy.spec.model import UNSET
-from dagy.spec.validation.levels import Link, Scope
+from dagy.spec.validation.levels import Level, Link
 
 # The conditions that must all hold for a node to run: each is a `when`, or a port that may stay silent.
 _Gates: TypeAlias = frozenset[tuple[str, str]]
@@ -15,29 +15,29 @@ _MOST_GATES: Final = 32  # More are merged into one, which keeps a long conditio
 _LONGEST_CYCLE_SHOWN: Final = 20
 
 
-def check_level(scope: Scope) -> None:
-    for (node_id, port), count in scope.readers.items():
+def check_level(level: Level) -> None:
+    for (node_id, port), count in level.readers.items():
         if count > 1:
             cause = f"its output '{port}' takes one connection, and has {count}"
-            scope.report(
+            level.report(
                 node_id, (), "cardinality", cause, "Connect one node, and pass the value on from it."
             )
-    order = _order(scope)
+    order = _order(level)
     if any(
-        node.when is not UNSET or node.type in ("branch", "approval") for node in scope.nodes.values()
-    ) or any(link.port == "error" for links in scope.links.values() for link in links):
-        _check_joins(scope, order)
+        node.when is not UNSET or node.type in ("branch", "approval") for node in level.nodes.values()
+    ) or any(link.port == "error" for links in level.links.values() for link in links):
+        _check_joins(level, order)
 
 
-def _order(scope: Scope) -> list[str]:
+def _order(level: Level) -> list[str]:
     """The nodes with each after its sources. Reports every cycle that shares no node with an earlier one."""
     done: dict[str, None] = {}
-    for root in scope.nodes:
-        if all(link.source in done for link in scope.links.get(root, ())):
+    for root in level.nodes:
+        if all(link.source in done for link in level.links.get(root, ())):
             done[root] = None
             continue
         trail = {root: 0}  # the open nodes, by depth
-        pending = [(root, iter(scope.links[root]))]
+        pending = [(root, iter(level.links[root]))]
         taken: list[Link] = []
         reported = -1  # the deepest open node that is on a reported cycle
         while pending:
@@ -49,16 +49,16 @@ def _order(scope: Scope) -> list[str]:
                 reported = min(reported, len(pending) - 1)
             elif link.source in trail:
                 if trail[link.source] > reported:
-                    _report_cycle(scope, [*taken[trail[link.source] :], link])
+                    _report_cycle(level, [*taken[trail[link.source] :], link])
                     reported = len(pending) - 1
             elif link.source not in done:
                 trail[link.source] = len(pending)
-                pending.append((link.source, iter(scope.links.get(link.source, ()))))
+                pending.append((link.source, iter(level.links.get(link.source, ()))))
                 taken.append(link)
     return list(done)
 
 
-def _report_cycle(scope: Scope, links: list[Link]) -> None:
+def _report_cycle(level: Level, links: list[Link]) -> None:
     """`links` lead upstream from a node back to itself."""
     first = links[-1].source
     steps = [first]
@@ -69,34 +69,34 @@ def _report_cycle(scope: Scope, links: list[Link]) -> None:
         steps[10:-5] = [f"({len(steps) - 15} more)"]
     cause = f"these nodes wait for each other: {' -> '.join(steps)}"
     fix = "Remove one of the references. To repeat steps, put them in a loop with `state`."
-    scope.report(first, links[0].keys, "cycle", cause, fix)
+    level.report(first, links[0].keys, "cycle", cause, fix)
 
 
-def _check_joins(scope: Scope, order: list[str]) -> None:
+def _check_joins(level: Level, order: list[str]) -> None:
     gates: dict[str, _Gates] = {}
 
     def gates_of(link: Link) -> _Gates:
         inherited = gates.get(link.source, _OPEN)
-        ports = scope.ports.get(link.source)
+        ports = level.ports.get(link.source)
         port = link.port or (ports.first_output if ports and not link.kind.startswith("after") else None)
-        may_stay_silent = port in ("error", "rejected") or scope.nodes[link.source].type == "branch"
+        may_stay_silent = port in ("error", "rejected") or level.nodes[link.source].type == "branch"
         return inherited | {(link.source, port)} if port and may_stay_silent else inherited
 
     for node_id in order:
-        links = [(link, gates_of(link)) for link in scope.links.get(node_id, ()) if not link.through]
+        links = [(link, gates_of(link)) for link in level.links.get(node_id, ()) if not link.through]
         needed = _OPEN.union(*(each for link, each in links if link.kind in ("required", "after")))
         input_edges = [each for link, each in links if link.kind in ("required", "optional")]
         for choices in (input_edges, [each for link, each in links if link.kind == "after_any"]):
             needed |= frozenset.intersection(*choices) if choices else _OPEN
-        when = scope.nodes[node_id].when
+        when = level.nodes[node_id].when
         if when is UNSET:
-            _check_join(scope, node_id, links)
+            _check_join(level, node_id, links)
         else:
             needed |= {("", str(when))}
         gates[node_id] = needed if len(needed) <= _MOST_GATES else frozenset({(node_id, "")})
 
 
-def _check_join(scope: Scope, node_id: str, links: list[tuple[Link, _Gates]]) -> None:
+def _check_join(level: Level, node_id: str, links: list[tuple[Link, _Gates]]) -> None:
     # `after` and an `error` port say outright that the node belongs to one branch.
     intended = _OPEN.union(*(each for link, each in links if link.kind == "after" or link.port == "error"))
     data = [(link, each - intended) for link, each in links if not link.kind.startswith("after")]
@@ -109,4 +109,4 @@ def _check_join(scope: Scope, node_id: str, links: list[tuple[Link, _Gates]]) ->
                 f"To run either way, write ${{{{ {source} | default(null) }}}}. "
                 f"If skipping is right, say so with `after: [{source}]`."
             )
-            scope.report(node_id, link.keys, "conditional-join", cause, fix, severity="warning")
+            level.report(node_id, link.keys, "conditional-join", cause, fix, severity="warning")

@@ -33,14 +33,14 @@ class Link(NamedTuple):
 
 
 @dataclass(slots=True)
-class Scope:
+class Level:
     flow: FlowSpec  # whose parameters are seen
     nodes: dict[str, NodeSpec]
     problems: list[Problem]
     home: FlowSpec  # whose file holds this level
     keys: KeyPath = ()  # where in that file
     path: str = ""
-    parent: Scope | None = None
+    parent: Level | None = None
     owner: str | None = None  # the loop in `parent` whose body this is
     variables: frozenset[str] = frozenset()
     variable_ports: dict[str, Port] = field(default_factory=dict)
@@ -66,8 +66,8 @@ class Scope:
         line = line and line + lines_below
         self.problems.append(Problem(code, cause, fix, node, port, self.home.file, line, severity))
 
-    def body(self, node_id: str, variables: frozenset[str], ports: dict[str, Port]) -> Scope:
-        """The scope of a node's iterations."""
+    def body(self, node_id: str, variables: frozenset[str], ports: dict[str, Port]) -> Level:
+        """The level of a node's iterations."""
         node = self.nodes[node_id]
         return replace(
             self,
@@ -83,41 +83,41 @@ class Scope:
             readers=Counter(),
         )
 
-    def levels(self) -> Iterator[Scope]:
-        scope: Scope | None = self
-        while scope is not None:
-            yield scope
-            scope = scope.parent
+    def levels(self) -> Iterator[Level]:
+        level: Level | None = self
+        while level is not None:
+            yield level
+            level = level.parent
 
 
 @dataclass(slots=True)
 class Site:
     """A node whose settings are being read, or a flow's outputs when there is no node."""
 
-    scope: Scope
+    level: Level
     node_id: str | None
-    body: Scope  # `scope` itself unless the node iterates
+    body: Level  # `level` itself unless the node iterates
 
     def report(self, keys: KeyPath, code: str, cause: str, fix: str) -> None:
-        self.scope.report(self.node_id, keys, code, cause, fix)
+        self.level.report(self.node_id, keys, code, cause, fix)
 
     def warn(self, keys: KeyPath, code: str, cause: str, fix: str) -> None:
-        self.scope.report(self.node_id, keys, code, cause, fix, severity="warning")
+        self.level.report(self.node_id, keys, code, cause, fix, severity="warning")
 
     def variables(self, moment: Moment) -> frozenset[str]:
-        return (self.scope if moment is Moment.OUTSIDE else self.body).variables
+        return (self.level if moment is Moment.OUTSIDE else self.body).variables
 
     def resolve(self, reference: Reference, keys: KeyPath, moment: Moment, kind: LinkKind) -> Port:
         """The port that a reference reads. The dependence is noted, and a wrong name is reported."""
-        name, scope = reference.name, self.scope
-        if moment is Moment.END and self.body is not scope:
+        name, level = reference.name, self.level
+        if moment is Moment.END and self.body is not level:
             if name in self.body.nodes:
                 return self._port(self.body, reference, keys)
-            if name == self.node_id and scope.nodes[name].type != "loop":
-                return self._port(scope, reference, keys, inside=True)
+            if name == self.node_id and level.nodes[name].type != "loop":
+                return self._port(level, reference, keys, inside=True)
         if name in self.variables(moment):
             return self.body.variable_ports.get(name, ANY_PORT)
-        level, reader, through = scope, self.node_id, ""
+        reader, through = self.node_id, ""
         while name not in level.nodes:
             if level.parent is None:
                 return self._beyond_nodes(reference, keys, moment)
@@ -129,7 +129,7 @@ class Site:
         return self._port(level, reference, keys, needs_port=not kind.startswith("after"))
 
     def _port(
-        self, level: Scope, reference: Reference, keys: KeyPath, inside: bool = False, needs_port: bool = True
+        self, level: Level, reference: Reference, keys: KeyPath, inside: bool = False, needs_port: bool = True
     ) -> Port:
         ports = level.ports.get(reference.name)
         if ports is None or (reference.port is None and not needs_port):
@@ -152,7 +152,7 @@ class Site:
         return ANY_PORT
 
     def _beyond_nodes(self, reference: Reference, keys: KeyPath, moment: Moment) -> Port:
-        name, port, params = reference.name, reference.port, self.scope.flow.params
+        name, port, params = reference.name, reference.port, self.level.flow.params
         if name == "params" and port is None:
             return ANY_PORT
         if name not in ("params", "secrets", "run"):
@@ -171,21 +171,21 @@ class Site:
     def _remedy(self, name: str, moment: Moment) -> str:
         if name in self.body.variables or name in self.body.nodes:
             return "It exists only inside an iteration, and this setting is read before that."
-        if name in self.scope.flow.params:
+        if name in self.level.flow.params:
             return f"Write params.{name}."
         if name in ("item", "index", "state"):
             renamed = sorted(self.variables(moment) - {"index", "state"}) if name == "item" else []
             if renamed:
                 return f"The item is named '{renamed[0]}' here."
             return f"It exists only inside a loop with `{'state' if name == 'state' else 'for_each'}`."
-        if len(self.scope.problems) > _PROBLEMS_WITH_HINTS:
+        if len(self.level.problems) > _PROBLEMS_WITH_HINTS:
             return "Check its spelling."
-        for level in self.scope.levels():
+        for level in self.level.levels():
             for loop_id, loop in level.nodes.items():
                 if name in loop.nodes:
                     return f"It is inside the loop '{loop_id}': pass it out through that loop's `outputs`."
         inner = self.body.nodes if moment is Moment.END else ()
-        outer = (node_id for level in self.scope.levels() for node_id in level.nodes)
+        outer = (node_id for level in self.level.levels() for node_id in level.nodes)
         names = chain(self.variables(moment), ("params", "secrets", "run"), inner, outer)
         return suggest(name, (known for known in names if known != self.node_id), "Check its spelling.")
 

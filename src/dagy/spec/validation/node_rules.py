@@ -46,7 +46,7 @@ _RANGES: Final[dict[str, tuple[Callable[[Any], bool], str]]] = {
 
 
 def check_id(site: Site, node_id: str) -> None:
-    if node_id in _TAKEN_NAMES or node_id in site.scope.variables:
+    if node_id in _TAKEN_NAMES or node_id in site.level.variables:
         cause = f"'{node_id}' has its own meaning in expressions, so it cannot be a node's id"
         site.report((), "bad-id", cause, f"Rename the node, for example to '{node_id}_node'.")
     elif not is_name(node_id):
@@ -105,7 +105,7 @@ def _misplaced(node: NodeSpec, key: str) -> tuple[str, str] | None:
 
 
 def _check_item_name(site: Site, name: str) -> None:
-    if not is_name(name) or name in _TAKEN_NAMES or any(name in level.nodes for level in site.scope.levels()):
+    if not is_name(name) or name in _TAKEN_NAMES or any(name in level.nodes for level in site.level.levels()):
         cause = f"{shown(name)} cannot name the item: it is a node, a reserved word, or not a plain name"
         site.report(("as",), "bad-id", cause, "Choose another name.")
 
@@ -199,7 +199,7 @@ def check_class_config(
             site.report(keys, "bad-config", message, "Quote this value.")
         elif name and name not in templates:
             below = _lines_below(site, config[name], message)
-            site.scope.report(site.node_id, keys, "bad-code", message, "Fix the code.", lines_below=below)
+            site.level.report(site.node_id, keys, "bad-code", message, "Fix the code.", lines_below=below)
         else:
             cause, _, fix = message.partition(". ")
             site.report(keys, "bad-config", cause, fix or "Correct it under `config:`.")
@@ -244,7 +244,7 @@ def _drop_unknown_settings(
 
 def _check_import_path(site: Site, call: str) -> None:
     try:
-        import_target(call, site.scope.flow.folder)
+        import_target(call, site.level.flow.folder)
     except InvalidFlow as invalid:
         for problem in invalid.problems:
             site.report(("config", "import_path"), problem.code, problem.cause, problem.fix)
@@ -259,6 +259,6 @@ def _is_installed(module: str) -> bool:
 
 def _lines_below(site: Site, code: Any, message: str) -> int:
     """How far below its key lies the line that a message about a block of code names."""
-    file, named = site.scope.home.file, _LINE_OF_CODE.search(message)
+    file, named = site.level.home.file, _LINE_OF_CODE.search(message)
     is_block = "\n" in str(code) and (file is None or file.suffix.lower() != ".json")
     return int(named[1]) if named and is_block else 0
