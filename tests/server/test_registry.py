@@ -6,7 +6,7 @@ from pathlib import Path
 from tests.server.kit import fields, saved, unique
 from tests.support.http_mock import Reply
 
-CASES = Path(__file__).parents[2] / "web/src/components/flow-builder/connection-cases.json"
+CASES = Path(__file__).parents[2] / "web/src/components/flow-builder/document/connection-cases.json"
 PORTS = [
     {"id": "text", "name": "Text", "direction": "inbound", "data_types": ["string"], "required": True},
     {"id": "score", "name": "Score", "direction": "outbound", "data_types": ["number"]},

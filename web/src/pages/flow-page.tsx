@@ -7,7 +7,7 @@ import { Link, useNavigate, useParams, useSearchParams } from "react-router";
 import { api, type Schemas } from "@/api/client";
 import { flowQuery, useRole } from "@/api/queries";
 import { FlowBuilder } from "@/components/flow-builder/flow-builder";
-import { useCatalogue } from "@/components/flow-builder/node-registry-client";
+import { useCatalogue } from "@/components/flow-builder/library/node-registry-client";
 import { Button } from "@/components/ui/button";
 import { CodeEditor } from "@/components/ui/code-editor";
 import { ErrorNotice, Loaded, Loading, Notice } from "@/components/ui/feedback";

@@ -1,7 +1,7 @@
 /** The page of one run. */
 
 import { useParams } from "react-router";
-import { useCatalogue } from "@/components/flow-builder/node-registry-client";
+import { useCatalogue } from "@/components/flow-builder/library/node-registry-client";
 import { RunConsole } from "@/components/run-console/run-console";
 import { useRun } from "@/components/run-console/run-queries";
 import { Loaded, Loading } from "@/components/ui/feedback";

@@ -5,7 +5,7 @@ import { KeyRound, Plus, Trash2 } from "lucide-react";
 import { useState } from "react";
 import { api, type Schemas } from "@/api/client";
 import { queryClient, secretsQuery, useRole } from "@/api/queries";
-import { reference } from "@/components/flow-builder/references";
+import { reference } from "@/components/flow-builder/document/references";
 import { SecretDialog } from "@/components/secret-dialog";
 import { Button, IconButton } from "@/components/ui/button";
 import { Dialog } from "@/components/ui/dialog";

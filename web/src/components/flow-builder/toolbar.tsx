@@ -24,8 +24,8 @@ import { useRole } from "@/api/queries";
 import { Button, Hint, IconButton, MODIFIER } from "@/components/ui/button";
 import { Menu } from "@/components/ui/menu";
 import { runsPage } from "@/lib/routes";
-import { useEditor } from "./editor-store";
-import { FIT } from "./use-reveal";
+import { FIT } from "./canvas/use-reveal";
+import { useEditor } from "./editor/editor-store";
 
 export type BuilderDialog = "deploy" | "run" | "import" | "export" | "copy" | "shortcuts";
 

@@ -5,12 +5,12 @@ import { ChevronRight, Pencil, RotateCcw, Square, StepForward } from "lucide-rea
 import { useCallback, useMemo, useState } from "react";
 import { Link } from "react-router";
 import { useRole } from "@/api/queries";
-import { Canvas } from "@/components/flow-builder/canvas";
-import type { Selection } from "@/components/flow-builder/editor-store";
-import { readGraph } from "@/components/flow-builder/graph";
-import { placeNodes, storedPositions } from "@/components/flow-builder/layout";
-import { marksOfRun } from "@/components/flow-builder/serializer";
-import type { Catalogue } from "@/components/flow-builder/types";
+import { Canvas } from "@/components/flow-builder/canvas/canvas";
+import { placeNodes, storedPositions } from "@/components/flow-builder/canvas/layout";
+import { marksOfRun } from "@/components/flow-builder/canvas/serializer";
+import { readGraph } from "@/components/flow-builder/document/graph";
+import type { Catalogue } from "@/components/flow-builder/document/types";
+import type { Selection } from "@/components/flow-builder/editor/editor-store";
 import { Button, Hint } from "@/components/ui/button";
 import { Dialog } from "@/components/ui/dialog";
 import { Notice } from "@/components/ui/feedback";

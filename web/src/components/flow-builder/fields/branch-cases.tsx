@@ -4,7 +4,7 @@ import { ArrowUp, Plus, X } from "lucide-react";
 import { Button, IconButton } from "@/components/ui/button";
 import { NameInput } from "@/components/ui/form";
 import { freeName, list, type Mapping, mapping, text } from "@/lib/json";
-import { isName } from "../references";
+import { isName } from "../document/references";
 import { ExpressionInput, type InputProps } from "./inputs";
 
 function checkPort(name: string): string | undefined {

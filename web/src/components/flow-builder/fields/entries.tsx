@@ -5,7 +5,7 @@ import type { ReactNode } from "react";
 import { Button, IconButton } from "@/components/ui/button";
 import { NameInput } from "@/components/ui/form";
 import { freeName, type Mapping, mapping, renameKey } from "@/lib/json";
-import { isName } from "../references";
+import { isName } from "../document/references";
 import { AnyInput, type InputProps } from "./inputs";
 
 interface EntriesProps {

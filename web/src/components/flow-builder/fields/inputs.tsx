@@ -4,7 +4,7 @@ import { createContext, use, useState } from "react";
 import { CodeEditor } from "@/components/ui/code-editor";
 import { FieldError } from "@/components/ui/form";
 import { formatJson, nonFinite, text } from "@/lib/json";
-import { isExpression } from "../references";
+import { isExpression } from "../document/references";
 import { type Range, readJson, readNumber, readText } from "./parsing";
 
 /** What an expression may mention here. Where there is none, inputs take no expressions. */

@@ -5,8 +5,8 @@ import { useState } from "react";
 import { IconButton } from "@/components/ui/button";
 import { Field, Select } from "@/components/ui/form";
 import { formatJson, isMapping, parseJson, text } from "@/lib/json";
-import { reference } from "../references";
-import type { ConfigField } from "../types";
+import { reference } from "../document/references";
+import type { ConfigField } from "../document/types";
 import { ExpressionInput, type InputProps, JsonInput, NumberInput, TextInput } from "./inputs";
 import { SecretSelect } from "./secret-select";
 

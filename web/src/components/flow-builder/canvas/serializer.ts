@@ -1,0 +1,211 @@
+/**
+ * Between the flow and the canvas. `toCanvas` draws a graph; `applyDrop` writes a drag back.
+ *
+ * Nothing is rebuilt from the canvas, so what it does not draw cannot be lost.
+ */
+
+import { type Edge, type Node, Position } from "@xyflow/react";
+import type { Schemas } from "@/api/client";
+import { mapping, text } from "@/lib/json";
+import { moveNode, outermost, setPosition } from "../document/edits";
+import { childPath, isWithin } from "../document/graph";
+import { TASK } from "../document/node-definitions";
+import { ERROR_PORT, isOutbound, isStateLoop } from "../document/ports";
+import type { Box, FlowDocument, Graph, GraphNode, Link, Point, Problem } from "../document/types";
+import { containerWhere, originOf, overlaps, type PlacedPort, placePorts, positionIn } from "./layout";
+
+export const HANDLE_SIZE = 12;
+
+/** What is laid over a node: its worst problem in the designer, or its state in a run. */
+export interface Mark {
+  problem?: Pick<Problem, "severity" | "cause">;
+  run?: Schemas["NodeTotals"];
+}
+
+export type NodeView = Mark & {
+  id: string;
+  caption: string;
+  icon: string;
+  category: string;
+  color: string;
+  unknown: boolean;
+  conditional: boolean;
+  mapped: boolean;
+  empty: boolean;
+  ports: (PlacedPort & { connected: boolean })[];
+};
+
+export type CanvasNode = Node<Pick<NodeView, keyof NodeView>, "step" | "container">;
+export type CanvasEdge = Edge<{ caption: string; minor: boolean }, "link">;
+
+export function marksOfRun({ state, nodes }: Schemas["RunDetails"]): Map<string, Mark> {
+  // In a run that only waits, a container that is still open does no work.
+  const idle = (node: Schemas["NodeTotals"]) => state === "waiting" && node.state === "running";
+  return new Map(
+    Object.entries(nodes).map(([path, node]) => [
+      path,
+      { run: idle(node) ? { ...node, state: "waiting" } : node },
+    ]),
+  );
+}
+
+function bare(expression: unknown): string {
+  return text(expression).replace(/^\$\{\{\s*(.*?)\s*\}\}$/s, "$1");
+}
+
+function captionOf({ spec, type, definition }: GraphNode): string {
+  if (type === "loop") {
+    if (isStateLoop(spec)) return `while ${bare(spec.while) || "…"}`;
+    return `for each ${text(spec.as) || "item"} in ${bare(spec.for_each) || "…"}`;
+  }
+  const config = mapping(spec.config);
+  if (type === "task")
+    return text(config.import_path) || (config.language === "javascript" ? "JavaScript" : "Python");
+  if (type === "python_function" && spec.call) return text(spec.call);
+  return definition?.label ?? `Unknown type: ${type}`;
+}
+
+export function handleSide(port: PlacedPort["port"]): Position {
+  return isOutbound(port) ? Position.Bottom : Position.Top;
+}
+
+function toNode(node: GraphNode, box: Box, linked: Set<string>, empty: boolean, mark?: Mark): CanvasNode {
+  const { icon, category, color } = node.definition ?? TASK;
+  const { x, y, ...size } = box;
+  const ports = placePorts(node, size).map((placed) => ({
+    ...placed,
+    connected: linked.has(`${node.path} ${placed.port.handle}`),
+  }));
+  const caption = captionOf(node);
+  return {
+    id: node.path,
+    type: node.container ? "container" : "step",
+    parentId: node.scope || undefined,
+    position: { x, y },
+    // Sizes and handles are given, so a large flow is drawn without measuring it first.
+    ...size,
+    measured: size,
+    handles: ports.map((placed) => ({
+      id: placed.port.handle,
+      type: isOutbound(placed.port) ? "source" : "target",
+      position: handleSide(placed.port),
+      x: placed.x - HANDLE_SIZE / 2,
+      y: placed.y - HANDLE_SIZE / 2,
+      width: HANDLE_SIZE,
+      height: HANDLE_SIZE,
+    })),
+    ariaLabel: [node.path, caption, mark?.run?.state].filter(Boolean).join(", "),
+    data: {
+      ...mark,
+      id: node.id,
+      caption,
+      icon,
+      category,
+      color,
+      unknown: !node.definition && !node.container,
+      conditional: node.spec.when !== undefined,
+      mapped: node.type !== "loop" && node.spec.for_each !== undefined,
+      empty,
+      ports,
+    },
+  };
+}
+
+function edgeCaption({ kind, keys, targetHandle }: Link): string {
+  if (kind === "order") return keys[0] === "after_any" ? "after any" : "";
+  return targetHandle.startsWith("order:") ? String(keys[0] === "config" ? keys[1] : keys[0]) : "";
+}
+
+/** A mention that tells nothing of the order of work. Drawn always, such links would bury a loop's body. */
+function isMinor(link: Link, feeding: Set<string>, joined: Set<string>): boolean {
+  if (link.kind !== "reference") return false;
+  if (joined.has(`${link.source} ${link.target}`)) return true;
+  return link.sourceHandle.startsWith("variable:") || (isResult(link) && feeding.has(link.source));
+}
+
+function isResult(link: Link): boolean {
+  return link.targetHandle.startsWith("result:");
+}
+
+/** One line for all the mentions that join the same two ports. */
+function withoutRepeats(links: Link[]): Link[] {
+  const identity = ({ id, removable, source, sourceHandle, target, targetHandle }: Link) =>
+    removable ? id : [source, sourceHandle, target, targetHandle].join(" ");
+  return [...new Map(links.toReversed().map((link) => [identity(link), link])).values()].reverse();
+}
+
+function toEdge(link: Link, marks: Map<string, Mark>, minor: boolean): CanvasEdge {
+  const { id, source, sourceHandle, target, targetHandle } = link;
+  const states = [source, target].map((path) => marks.get(path)?.run?.state);
+  const classes = [
+    `link-${link.kind}`,
+    sourceHandle === ERROR_PORT.handle && "link-error",
+    states.includes("skipped") && "link-dead",
+    states[1] === "running" && !isResult(link) && "link-active",
+  ];
+  return {
+    id,
+    type: "link",
+    source,
+    sourceHandle,
+    target,
+    targetHandle,
+    className: classes.filter(Boolean).join(" "),
+    deletable: link.removable,
+    ariaLabel: `${link.kind} link from ${source} to ${target}`,
+    data: { caption: edgeCaption(link), minor },
+  };
+}
+
+export function toCanvas(graph: Graph, boxes: Map<string, Box>, marks: Map<string, Mark>) {
+  const linked = new Set(
+    graph.links.flatMap((link) => [
+      `${link.source} ${link.sourceHandle}`,
+      `${link.target} ${link.targetHandle}`,
+    ]),
+  );
+  const filled = new Set([...graph.nodes.values()].map((node) => node.scope));
+  const nodes = [...graph.nodes.values()].flatMap((node) => {
+    const box = boxes.get(node.path);
+    return box ? toNode(node, box, linked, !filled.has(node.path), marks.get(node.path)) : [];
+  });
+  const joined = new Set(
+    graph.links.flatMap((link) => (link.removable ? `${link.source} ${link.target}` : [])),
+  );
+  const feeding = new Set(graph.links.flatMap((link) => (isResult(link) ? [] : link.source)));
+  return {
+    nodes,
+    edges: withoutRepeats(graph.links).map((link) => toEdge(link, marks, isMinor(link, feeding, joined))),
+  };
+}
+
+/** A node joins the container under its centre, and leaves one only when dragged clear of it. */
+function scopeAfterDrop(graph: Graph, boxes: Map<string, Box>, node: GraphNode, box: Box): string {
+  const centre = { x: box.x + box.width / 2, y: box.y + box.height / 2, width: 0, height: 0 };
+  const scope = containerWhere(
+    graph,
+    boxes,
+    (container, path) =>
+      !isWithin(path, node.path) && overlaps(container, isWithin(node.path, path) ? box : centre),
+  );
+  return graph.nodes.has(childPath(scope, node.id)) ? node.scope : scope;
+}
+
+/** Write the positions where a drag ended. Gives the nodes' paths, which change with their container. */
+export function applyDrop(
+  draft: FlowDocument,
+  graph: Graph,
+  boxes: Map<string, Box>,
+  dropped: Map<string, Point>,
+) {
+  const nodes = outermost(graph, [...dropped.keys()]);
+  return nodes.map((node) => {
+    const origin = originOf(graph, boxes, node.scope);
+    const box = { x: 0, y: 0, width: 0, height: 0, ...boxes.get(node.path), ...dropped.get(node.path) };
+    const onCanvas = { ...box, x: origin.x + box.x, y: origin.y + box.y };
+    const scope = nodes.length === 1 ? scopeAfterDrop(graph, boxes, node, onCanvas) : node.scope;
+    const path = scope === node.scope ? node.path : moveNode(draft, graph, node, scope);
+    setPosition(draft, path, positionIn(graph, boxes, scope, onCanvas));
+    return path;
+  });
+}

@@ -1,0 +1,255 @@
+/** The panel of the selected node: its id, a Config tab and, if it has any code, a Code tab. */
+
+import { CopyPlus, Trash2, X } from "lucide-react";
+import { type ReactNode, useState } from "react";
+import { IconButton } from "@/components/ui/button";
+import { Notice } from "@/components/ui/feedback";
+import { Field, NameInput, Section, Select, SwitchField } from "@/components/ui/form";
+import { Prose } from "@/components/ui/prose";
+import { Tabs } from "@/components/ui/tabs";
+import { freeName, mapping, text } from "@/lib/json";
+import { checkNodeId, renameNode } from "../document/edits";
+import { EXECUTORS, TASK } from "../document/node-definitions";
+import { firstOutput } from "../document/ports";
+import { mentionsIn, reference } from "../document/references";
+import type { ConfigField, GraphNode, Problem } from "../document/types";
+import { useEditor, useEditorStore } from "../editor/editor-store";
+import { deleteSelection, duplicateSelection } from "../editor/use-shortcuts";
+import { BranchCases } from "../fields/branch-cases";
+import { JsonInput, NamesContext, NumberInput, TextInput } from "../fields/inputs";
+import { SchemaField } from "../fields/schema-field";
+import { NodeIcon } from "../library/node-icon";
+import { NodeCode } from "./node-code";
+import { InlineFlowSections, LoopSections, MapSection } from "./node-looping";
+import { ConditionsSection, InputsSection } from "./node-wiring";
+import { asSwitch, namesInScope, useSettings } from "./use-settings";
+import { ProblemText } from "./validation-panel";
+
+const SHOWN_WHOLE_UP_TO = 5;
+/** The optional settings of a long form that most users need; the others are folded away. */
+const EVERYDAY_SETTINGS = new Set(
+  "provider model api_key operation format method key prefix url to username password channel webhook_url token text_column args body keys rename types".split(
+    " ",
+  ),
+);
+
+interface Props {
+  node: GraphNode;
+  disabled: boolean;
+}
+
+function SettingsSections({ node, disabled }: Props) {
+  const bind = useSettings(node);
+  const config = mapping(node.spec.config);
+  const schema = node.definition?.config_schema ?? [];
+  // A Task's language is chosen beside its code, and its limits are JavaScript's alone.
+  const isHidden = (name: string) =>
+    node.type === "task" &&
+    (name === "language" ||
+      (name !== "import_path" && config.language !== "javascript" && !(name in config)));
+  const fields = schema.filter(({ name, type }) => type !== "code" && !isHidden(name));
+  // As it was on opening, so that a field does not move while it is being filled in.
+  const [given] = useState(config);
+  const isMain = ({ name, type, required }: ConfigField) =>
+    required ||
+    type === "textarea" ||
+    name in given ||
+    EVERYDAY_SETTINGS.has(name) ||
+    fields.length <= SHOWN_WHOLE_UP_TO;
+  const further = fields.filter((field) => !isMain(field));
+  const strays = Object.keys(config).filter((name) => !schema.some((field) => field.name === name));
+  const draw = (field: ConfigField) =>
+    node.type === "branch" && Array.isArray(config.cases) ? (
+      <BranchCases key={field.name} {...bind("config", "cases")} />
+    ) : (
+      <SchemaField key={field.name} field={field} {...bind("config", field.name)} />
+    );
+  const isFunction = node.type === "python_function";
+  if (node.container || (fields.length + strays.length === 0 && !isFunction)) return null;
+  return (
+    <>
+      <Section title="Settings" disabled={disabled}>
+        {isFunction && (
+          <Field
+            label="Import path"
+            required
+            help="A function that is importable, or in a file beside the flow."
+          >
+            <TextInput label="Import path" literal placeholder="steps:total" {...bind("call")} />
+          </Field>
+        )}
+        {fields.filter(isMain).map(draw)}
+        {strays.map((name) => (
+          <Field key={name} label={name} help={node.definition && "This node type declares no such setting."}>
+            <JsonInput label={name} {...bind("config", name)} />
+          </Field>
+        ))}
+      </Section>
+      {further.length > 0 && (
+        <Section title="More settings" disabled={disabled} open={further.length === fields.length}>
+          {further.map(draw)}
+        </Section>
+      )}
+    </>
+  );
+}
+
+function ExecutionSection({ node, disabled }: Props) {
+  const bind = useSettings(node);
+  const executor = bind("executor");
+  return (
+    <Section title="Execution" disabled={disabled} open={!node.container}>
+      <div className="pair">
+        <Field label="Retries">
+          <NumberInput label="Retries" literal whole min={0} max={10} placeholder="0" {...bind("retries")} />
+        </Field>
+        <Field label="Retry delay (s)">
+          <NumberInput label="Retry delay" literal min={0} placeholder="1" {...bind("retry_delay_seconds")} />
+        </Field>
+        <Field label="Timeout (s)">
+          <NumberInput label="Timeout" literal min={0} placeholder="None" {...bind("timeout_seconds")} />
+        </Field>
+        <Field label="Concurrency limit">
+          <NumberInput
+            label="Concurrency limit"
+            literal
+            whole
+            min={0}
+            placeholder="None"
+            {...bind("concurrency_limit")}
+          />
+        </Field>
+      </div>
+      <Field label="Executor">
+        <Select
+          label="Executor"
+          value={text(executor.value)}
+          options={[["", "The flow's"], ...EXECUTORS]}
+          onChange={(name) => executor.onChange(name || undefined)}
+        />
+      </Field>
+      <SwitchField
+        label="Cache"
+        help="Keep the result for any run with the same code and inputs."
+        {...asSwitch(bind("cache"))}
+      />
+      <SwitchField
+        label="Reuse in a rerun"
+        help="Turn it off for a step that must always run."
+        {...asSwitch(bind("reuse"), true)}
+      />
+    </Section>
+  );
+}
+
+function AboutSection({ node, disabled }: Props) {
+  const bind = useSettings(node);
+  const outputs = useSettings()("outputs");
+  const entries = mapping(outputs.value);
+  const port = firstOutput(node);
+  const names = mentionsIn(entries, []).flatMap(({ name, exact, keys }) =>
+    name === node.id && exact && keys.length === 1 ? keys : [],
+  );
+  const expose = (exposed: boolean) => {
+    const rest = Object.entries(entries).filter(([name]) => !names.includes(name));
+    if (exposed)
+      rest.push([
+        freeName(node.id, (name) => Object.hasOwn(entries, name)),
+        reference(`${node.id}.${port?.id}`),
+      ]);
+    outputs.onChange(rest.length > 0 ? Object.fromEntries(rest) : undefined);
+  };
+  return (
+    <Section title="About" disabled={disabled}>
+      {node.scope === "" && port && (
+        <SwitchField
+          label="Output of the flow"
+          help="A run returns this node's result."
+          checked={names.length > 0}
+          onChange={expose}
+        />
+      )}
+      <Field label="Description">
+        <TextInput label="Description" literal multiline {...bind("description")} />
+      </Field>
+    </Section>
+  );
+}
+
+interface NodeConfigPanelProps {
+  node: GraphNode;
+  problems: Problem[];
+  tab: string;
+  onTab: (tab: string) => void;
+  lastRun: ReactNode;
+}
+
+export function NodeConfigPanel({ node, problems, tab, onTab, lastRun }: NodeConfigPanelProps) {
+  const store = useEditorStore();
+  const { graph, edit, select, readOnly } = useEditor((state) => state);
+  const props = { node, disabled: readOnly };
+  const codeFields = node.definition?.config_schema.filter((field) => field.type === "code") ?? [];
+  const config = (
+    <div className="sections">
+      {node.definition?.description && (
+        <p className="help lead">
+          <Prose>{node.definition.description}</Prose>
+        </p>
+      )}
+      <SettingsSections {...props} />
+      {node.type === "loop" ? <LoopSections {...props} /> : <InputsSection {...props} />}
+      {node.container === "subflow" && <InlineFlowSections {...props} />}
+      <ExecutionSection {...props} />
+      <ConditionsSection {...props} />
+      {node.type !== "loop" && <MapSection {...props} />}
+      <AboutSection {...props} />
+    </div>
+  );
+  const errors = problems.filter((problem) => problem.node === node.path && problem.severity === "error");
+  return (
+    <NamesContext value={() => namesInScope(store.getState(), node.scope, node)}>
+      <aside className="panel" aria-label="Node settings">
+        <header className="panel-head">
+          <NodeIcon of={node.definition ?? TASK} />
+          <fieldset disabled={readOnly}>
+            <NameInput
+              label="Node id"
+              value={node.id}
+              check={(id) => checkNodeId(graph, node, id)}
+              onChange={(id) => edit((draft) => [renameNode(draft, graph, node, id)])}
+            />
+            <small>{node.definition?.label ?? node.type}</small>
+          </fieldset>
+          {!readOnly && (
+            <IconButton icon={CopyPlus} label="Duplicate" onClick={() => duplicateSelection(store)} />
+          )}
+          {!readOnly && (
+            <IconButton icon={Trash2} label="Delete" keys="Del" onClick={() => deleteSelection(store)} />
+          )}
+          <IconButton icon={X} label="Close panel" keys="Esc" onClick={() => select({})} />
+        </header>
+        <Tabs
+          key={node.path}
+          label="Node"
+          value={tab}
+          onChange={onTab}
+          tabs={{
+            Config: config,
+            Code: codeFields.length > 0 && <NodeCode node={node} fields={codeFields} />,
+            "Last run": lastRun,
+          }}
+        />
+        {!node.definition && !node.container && (
+          <Notice tone="warning">
+            The type {node.type} is not installed here. The node is saved back as it is, with its connections.
+          </Notice>
+        )}
+        {node.definition && errors[0] && (
+          <Notice tone="error">
+            <ProblemText problem={errors[0]} />
+          </Notice>
+        )}
+      </aside>
+    </NamesContext>
+  );
+}

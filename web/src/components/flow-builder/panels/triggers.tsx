@@ -1,0 +1,189 @@
+/** The triggers of a flow: schedules, webhooks, and the end of another flow. */
+
+import { keepPreviousData, useQuery } from "@tanstack/react-query";
+import { Plus, X } from "lucide-react";
+import { api } from "@/api/client";
+import { flowsQuery } from "@/api/queries";
+import { Button, IconButton } from "@/components/ui/button";
+import { Field, FieldError, Select } from "@/components/ui/form";
+import { formatMoment, humanize } from "@/lib/format";
+import { useDebounced } from "@/lib/hooks";
+import { list, type Mapping, mapping, text } from "@/lib/json";
+import { JsonInput, TextInput } from "../fields/inputs";
+import { SecretSelect } from "../fields/secret-select";
+import { type Bind, useSettings } from "./use-settings";
+
+const ZONES = ["UTC", ...Intl.supportedValuesOf("timeZone")];
+
+function Choose({
+  label,
+  bind,
+  setting,
+  usual,
+  options,
+}: {
+  label: string;
+  bind: Bind;
+  setting: string;
+  usual: string;
+  options: string[];
+}) {
+  const { value, onChange } = bind(setting);
+  return (
+    <Field label={label}>
+      <Select
+        label={label}
+        value={text(value) || usual}
+        options={options}
+        onChange={(chosen) => onChange(chosen === usual ? undefined : chosen)}
+      />
+    </Field>
+  );
+}
+
+function Schedule({ bind }: { bind: Bind }) {
+  const cron = useDebounced(text(bind("cron").value), 300);
+  const timezone = text(bind("timezone").value) || "UTC";
+  const preview = useQuery({
+    queryKey: ["cron", cron, timezone],
+    queryFn: () => api("get", "/schedules/preview", { query: { cron, timezone } }),
+    enabled: cron !== "",
+    placeholderData: keepPreviousData,
+  });
+  const next = preview.data?.next_ticks[0];
+  return (
+    <>
+      <Field
+        label="Cron"
+        required
+        help={next && `${preview.data?.description}. Next: ${formatMoment(next)}, your time.`}
+      >
+        <TextInput label="Cron" placeholder="30 6 * * mon-fri" {...bind("cron")} />
+        <FieldError message={preview.error?.message} />
+      </Field>
+      <Choose label="Time zone" bind={bind} setting="timezone" usual="UTC" options={ZONES} />
+      <div className="pair">
+        <Choose
+          label="Missed ticks to run"
+          bind={bind}
+          setting="catch_up"
+          usual="latest"
+          options={["none", "latest", "all"]}
+        />
+        <Choose
+          label="If still running"
+          bind={bind}
+          setting="overlap"
+          usual="skip"
+          options={["skip", "queue", "allow"]}
+        />
+      </div>
+    </>
+  );
+}
+
+function Webhook({ bind }: { bind: Bind }) {
+  const secret = bind("webhook", "secret");
+  return (
+    <Field
+      label="Signing secret"
+      required
+      help="Each request is signed with it. The Schedules page shows the address once deployed."
+    >
+      <SecretSelect label="Signing secret" name={text(secret.value)} onChange={secret.onChange} />
+    </Field>
+  );
+}
+
+const ENDINGS = ["completed", "failed", "cancelled"];
+
+function AfterFlow({ bind }: { bind: Bind }) {
+  const names = useQuery(flowsQuery).data?.items.map((flow) => flow.name) ?? [];
+  const [flow, states] = [bind("flow"), bind("states")];
+  const chosen = list(states.value ?? "completed");
+  return (
+    <>
+      <Field label="Flow" required>
+        <Select
+          label="Flow to follow"
+          options={[["", "Choose a flow"], ...names]}
+          {...flow}
+          value={text(flow.value)}
+        />
+      </Field>
+      <div className="row">
+        {ENDINGS.map((ending) => (
+          <label className="row" key={ending}>
+            <input
+              type="checkbox"
+              checked={chosen.includes(ending)}
+              onChange={({ target }) =>
+                states.onChange(
+                  ENDINGS.filter((other) => (other === ending ? target.checked : chosen.includes(other))),
+                )
+              }
+            />
+            {humanize(ending)}
+          </label>
+        ))}
+      </div>
+    </>
+  );
+}
+
+const KINDS = {
+  Schedule: { Form: Schedule, start: { type: "schedule", cron: "0 6 * * *" } },
+  Webhook: { Form: Webhook, start: { type: "event", webhook: { secret: "WEBHOOK_SECRET" } } },
+  "After a flow": { Form: AfterFlow, start: { type: "event", flow: "" } },
+};
+
+function kindOf(trigger: Mapping): keyof typeof KINDS | undefined {
+  if (trigger.type === "event") return trigger.webhook ? "Webhook" : "After a flow";
+  return trigger.type === "schedule" ? "Schedule" : undefined;
+}
+
+export function Triggers() {
+  const bind = useSettings();
+  const all = bind("triggers");
+  const triggers = list(all.value);
+  return (
+    <>
+      <p className="help">Triggers fire once the flow is deployed.</p>
+      {triggers.map(mapping).map((trigger, index) => {
+        const kind = kindOf(trigger);
+        const Form = kind && KINDS[kind].Form;
+        const own: Bind = (...keys) => bind("triggers", index, ...keys);
+        return (
+          <div className="entry" key={index}>
+            <div className="entry-head">
+              <h4>{kind ?? humanize(text(trigger.type))}</h4>
+              <IconButton
+                small
+                icon={X}
+                label={`Remove trigger ${index + 1}`}
+                onClick={() => own().onChange(undefined)}
+              />
+            </div>
+            {Form && <Form bind={own} />}
+            {Form && (
+              <Field label="Parameters">
+                <JsonInput
+                  label={`Parameters of trigger ${index + 1}`}
+                  placeholder='{"name": "value"}'
+                  {...own("params")}
+                />
+              </Field>
+            )}
+          </div>
+        );
+      })}
+      <div className="row">
+        {Object.entries(KINDS).map(([kind, { start }]) => (
+          <Button key={kind} small icon={Plus} onClick={() => all.onChange([...triggers, start])}>
+            {kind}
+          </Button>
+        ))}
+      </div>
+    </>
+  );
+}
