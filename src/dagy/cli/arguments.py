@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 import shlex
-import sysconfig
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +14,7 @@ from typing import Annotated, Any
 import typer
 
 from dagy.errors import DagyError
+from dagy.fingerprints.user_code import is_library_file
 from dagy.sdk.flows import Flow
 from dagy.sdk.loading import load
 from dagy.spec.model import FlowSpec
@@ -63,11 +63,9 @@ def loading_flows() -> Iterator[None]:
     except InvalidFlow:
         raise
     except Exception as error:
-        installed = (Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib"))
-        libraries = (Path(__file__).parents[1], *installed)
         for frame in reversed(traceback.extract_tb(error.__traceback__)):
             file = Path(frame.filename)
-            if file.is_file() and not any(map(file.is_relative_to, libraries)):
+            if file.is_file() and not is_library_file(frame.filename):
                 what = str(error) if isinstance(error, DagyError) else f"{type(error).__name__}: {error}"
                 cause = f"building the flow failed at `{frame.line}`"
                 problem = Problem("bad-flow-function", cause, what, file=file, line=frame.lineno)

@@ -20,17 +20,22 @@ def _platform_folders() -> tuple[str, ...]:
 
 
 def is_installed(file: str) -> bool:
-    return "site-packages" in file or "dist-packages" in file
+    return not {"site-packages", "dist-packages"}.isdisjoint(file.split(os.sep))
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=16384)
 def is_library_file(file: str) -> bool:
-    """True for the standard library, installed packages and dagy."""
+    """True for a file or folder of the standard library, of an installed package or of dagy."""
     return (
         is_installed(file)
         or file.startswith("<frozen")
-        or os.path.realpath(file).startswith(_platform_folders())
+        or os.path.join(os.path.realpath(file), "").startswith(_platform_folders())
     )
+
+
+def is_user_path(path: str) -> bool:
+    """True for a file or folder of the user's own, which may be edited at any time."""
+    return os.path.isabs(path) and not is_library_file(path)
 
 
 def is_library_module(name: str) -> bool:

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from dagy.executors.dask.sources import Sources, are_here, write_mirror
 from dagy.executors.process.parcel import Imports, Parcel
-from dagy.executors.process.project import is_project_path
 from dagy.executors.protocol import Call, ExecutorError, RunFacts
+from dagy.fingerprints.user_code import is_user_path
 from dagy.store.database import StoreError
 from dagy.values.codec import Blobs
 
@@ -78,7 +78,7 @@ def fit(delivery: Delivery, sources: Mapping[str, bytes], scratch: Path) -> Parc
     if not are_here(sources):
         mirror = str(scratch / "dagy-sources" / delivery.digest)
         write_mirror(sources, Path(mirror))
-    theirs = [mirror + entry for entry in parcel.imports.path if is_project_path(entry)]
+    theirs = [mirror + entry for entry in parcel.imports.path if is_user_path(entry)]
     imports = Imports((*theirs, *map(os.path.abspath, sys.path)), parcel.imports.folders, mirror)
     cwd = parcel.cwd if os.path.isdir(parcel.cwd) else os.getcwd()
     return replace(parcel, imports=imports, cwd=cwd, environment=dict(os.environ))

@@ -17,7 +17,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from dagy.executors.process.parcel import Imports
-from dagy.executors.process.project import is_project_path, loaded_files
+from dagy.executors.process.project import loaded_files
+from dagy.fingerprints.user_code import is_user_path
 from dagy.nodes.exceptions import PermanentError
 
 SIZE_LIMIT = 64 << 20
@@ -33,7 +34,7 @@ class Sources:
         self._words: set[bytes] = set()
         self._unmentioned: defaultdict[bytes, list[Path]] = defaultdict(list)
         self._opened: set[Path] = set()
-        roots = [Path(root) for root in {*imports.folders, *imports.path} if is_project_path(root)]
+        roots = [Path(root) for root in {*imports.folders, *imports.path} if is_user_path(root)]
         self._take([entry for root in roots for entry in self._open(root)])
         # A value that arrives may be of a class from any module that is loaded here.
         loaded = [Path(file).with_suffix("") for file in loaded_files()]
@@ -67,7 +68,7 @@ class Sources:
     def _open(self, folder: Path, *, whole: bool = False) -> list[Path]:
         """The entries to take now. The others are noted, in case they are mentioned later."""
         wanted: list[Path] = []
-        if not is_project_path(str(folder)) or os.path.isfile(folder / "pyvenv.cfg"):
+        if not is_user_path(str(folder)) or os.path.isfile(folder / "pyvenv.cfg"):
             return wanted
         if folder.is_symlink() and (folder.resolve() in self._opened):
             return wanted

@@ -1,34 +1,25 @@
-"""Tell the user's own code, which may be edited at any time, from what is installed."""
+"""Find the user's files that a process has imported, and notice when they are edited."""
 
 from __future__ import annotations
 
 import os
 import sys
-import sysconfig
 from collections.abc import Mapping
-from functools import lru_cache
 from importlib import machinery
 from pathlib import Path
 from typing import Any
 
-_INSTALLED = (Path(sysconfig.get_path("stdlib")), Path(__file__).parents[2])
+from dagy.fingerprints.user_code import is_user_path
+
 _CLOCK_TICK_NS = 20_000_000  # file times come from a clock that lags the real one
 
 Stamp = tuple[int, int] | None
 
 
-@lru_cache(maxsize=16384)
-def is_project_path(path: str) -> bool:
-    place = Path(path)
-    if not place.is_absolute() or {"site-packages", "dist-packages"} & set(place.parts):
-        return False
-    return not any(map(place.is_relative_to, _INSTALLED))
-
-
 def project_file(namespace: Mapping[str, Any]) -> str | None:
     """The file behind a module's globals, if it is one of the user's own."""
     file = namespace.get("__file__")
-    return file if isinstance(file, str) and is_project_path(file) else None
+    return file if isinstance(file, str) and is_user_path(file) else None
 
 
 def loaded_files() -> set[str]:
@@ -57,7 +48,7 @@ class _Uncached(machinery.SourceFileLoader):
 
 
 def _finder(folder: str) -> machinery.FileFinder:
-    if not is_project_path(folder) or not os.path.isdir(folder):
+    if not is_user_path(folder) or not os.path.isdir(folder):
         raise ImportError(folder)  # The next hook gets it.
     return machinery.FileFinder(
         folder,

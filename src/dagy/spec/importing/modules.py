@@ -19,6 +19,8 @@ from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any
 
+from dagy.fingerprints.user_code import is_installed
+
 
 class StopImport(BaseException):
     """Ends the import of a script at the point where it starts a run. What it defined so far is kept."""
@@ -231,7 +233,7 @@ def _is_library(name: str) -> bool:
     if name in sys.stdlib_module_names or name in ("dagy", "__main__"):
         return True
     spec = None if _loader_of(sys.modules.get(name)) else PathFinder.find_spec(name)
-    return bool(spec and spec.origin and {"site-packages", "dist-packages"} & set(Path(spec.origin).parts))
+    return bool(spec and spec.origin and is_installed(spec.origin))
 
 
 class _Finder:

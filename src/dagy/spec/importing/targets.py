@@ -8,6 +8,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Final
 
+from dagy.fingerprints.user_code import is_user_path
 from dagy.spec.importing.modules import StopImport, load, package_root
 from dagy.spec.problems import InvalidFlow, Problem, nearest, short_path, suggest
 
@@ -91,13 +92,7 @@ def _failure(name: str, folder: Path, error: BaseException) -> InvalidFlow:
         file, line, text, message = error.filename, error.lineno, error.text, error.msg
     else:
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename[0] != "<"]
-        own = [
-            frame
-            for frame in frames
-            if Path(frame.filename).is_relative_to(folder)
-            and "site-packages" not in frame.filename
-            and not Path(frame.filename).is_relative_to(Path(__file__).parents[2])
-        ]
+        own = [f for f in frames if Path(f.filename).is_relative_to(folder) and is_user_path(f.filename)]
         frame = (own or frames)[-1]
         file, line, text, message = frame.filename, frame.lineno, frame.line, str(error)
     fix = "Fix that line."
