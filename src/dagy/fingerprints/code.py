@@ -23,6 +23,7 @@ from typing import Any, get_args, get_origin
 
 from dagy.fingerprints.bytecode import MUTATORS, Use, analyse
 from dagy.fingerprints.mutation import UNSET, State, attribute, holder_of, own_attributes, variable
+from dagy.fingerprints.own_names import lasting_module
 from dagy.fingerprints.user_code import (
     imported_sources,
     is_installed,
@@ -155,7 +156,8 @@ class _Walk:
     def _function(self, function: FunctionType) -> list[Any]:
         code, namespace = function.__code__, function.__globals__
         if is_library_file(code.co_filename) and not (self._home and namespace.get("__name__") == self._home):
-            return ["library", str(namespace.get("__name__")), code.co_qualname, self._wrapped_by(function)]
+            module = lasting_module(str(namespace.get("__name__")), code.co_qualname)
+            return ["library", module, code.co_qualname, self._wrapped_by(function)]
         analysis = analyse(code)
         self._state.note_function(function, analysis)
         entry = [analysis.digest, [self._read(function, use) for use in analysis.reads]]
@@ -232,7 +234,8 @@ class _Walk:
 
     def _class(self, cls: Any) -> list[Any]:
         if not self._is_ours(cls):
-            return ["library", str(cls.__module__), cls.__qualname__, _node_version(cls)]
+            module = lasting_module(str(cls.__module__), cls.__qualname__)
+            return ["library", module, cls.__qualname__, _node_version(cls)]
         self._state.note_methods(cls, all_are_called=cls is self._root)
         members = [item for item in list(vars(cls).items()) if _counts(*item)]
         entry = ["class", cls.__name__, self._all(cls.__bases__), self._named(cls, members)]
