@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from dagy.nodes.builtin._formats import numbers
-from dagy.nodes.builtin._formats.columns import as_text
-from dagy.nodes.builtin._formats.records import parse_documents
+from dagy.formats import numbers
+from dagy.formats.columns import as_text
+from dagy.formats.records import parse_documents
 from dagy.values.tables import distinct_names, to_arrow
 
 _BATCH_BYTES = 2 << 20

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import model_validator
 
+from dagy.formats.options import ReadOptions, format_of, is_zipped
 from dagy.nodes import (
     ConfigFieldType,
     ConnectorDef,
@@ -18,7 +19,6 @@ from dagy.nodes import (
     PermanentError,
 )
 from dagy.nodes.builtin import official
-from dagy.nodes.builtin._formats.options import ReadOptions, format_of, is_zipped
 from dagy.nodes.builtin._http import MEGABYTE, AnyCase, ReplyTooLarge, send
 from dagy.nodes.builtin._tables import source_ports
 from dagy.nodes.builtin._text_setting import Text
@@ -206,8 +206,8 @@ class HttpIngest(TypedNode[HttpIngestConfig]):
             ) from None
 
     def _documents(self, page: dict[str, Any]) -> list[Any] | None:
-        from dagy.nodes.builtin._formats.reading import decode, naming
-        from dagy.nodes.builtin._formats.records import parse_documents
+        from dagy.formats.reading import decode, naming
+        from dagy.formats.records import parse_documents
 
         if page["format"] not in ("json", "jsonl") or page["body"].startswith(b"\x1f\x8b"):
             return None
@@ -216,7 +216,7 @@ class HttpIngest(TypedNode[HttpIngestConfig]):
 
     def _next(self, reply: httpx.Response, documents: list[Any] | None, current: Any) -> Any:
         """The next page's cursor or URL; None after the last."""
-        from dagy.nodes.builtin._formats.records import follow
+        from dagy.formats.records import follow
 
         given = self.settings
         if given.paging == "none":
@@ -242,13 +242,13 @@ class HttpIngest(TypedNode[HttpIngestConfig]):
         return str(url)
 
     def _has_rows(self, documents: list[Any] | None) -> bool:
-        from dagy.nodes.builtin._formats.records import rows_in
+        from dagy.formats.records import rows_in
 
         return any(rows_in(document, self.settings.records) for document in documents or ())
 
     def _tabulate(self, pages: list[dict[str, Any]], context: ExecutionContext) -> dict[str, Any]:
-        from dagy.nodes.builtin._formats.reading import TableReader
-        from dagy.nodes.builtin._formats.records import follow
+        from dagy.formats.reading import TableReader
+        from dagy.formats.records import follow
 
         reader = TableReader(self.settings, context.log_warning)
         documents = []

@@ -159,7 +159,7 @@ class KafkaIngest(TypedNode[KafkaConfig], BlockingNode):
         )
 
     def _value(self, message: Any) -> Any:
-        from dagy.nodes.builtin._formats.records import parse_documents
+        from dagy.formats.records import parse_documents
 
         data, format = message.value(), self.settings.value_format
         if data is None or format == "bytes":

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from dagy.formats.options import ReadOptions, WriteOptions, is_data_file
 from dagy.nodes import (
     BlockingNode,
     ConnectorDef,
@@ -21,7 +22,6 @@ from dagy.nodes import (
     RetryableError,
 )
 from dagy.nodes.builtin import official
-from dagy.nodes.builtin._formats.options import ReadOptions, WriteOptions, is_data_file
 from dagy.nodes.builtin._tables import source_ports, writer_ports
 from dagy.nodes.typed import NodeConfig, TypedNode, setting
 
@@ -63,7 +63,7 @@ class FileRead(TypedNode[FileReadConfig], BlockingNode):
         return _matching(folder, Path(path)) if isinstance(path, str | Path) else ()
 
     def process(self, context: ExecutionContext) -> dict[str, Any]:
-        from dagy.nodes.builtin._formats.reading import TableReader
+        from dagy.formats.reading import TableReader
 
         paths = _matching(context.folder, Path(self.settings.path))
         place = context.resolve_path(self.settings.path)
@@ -135,7 +135,7 @@ class FileWrite(TypedNode[FileWriteConfig], BlockingNode):
         return writer_ports("path")
 
     def process(self, context: ExecutionContext) -> dict[str, Any]:
-        from dagy.nodes.builtin._formats.writing import write_value
+        from dagy.formats.writing import write_value
 
         path = context.resolve_path(self.settings.path).resolve()
         draft = path.with_name(f".{uuid.uuid4().hex}.tmp")

@@ -16,6 +16,7 @@ from typing import Any, BinaryIO, Self, cast
 
 from pydantic import field_validator, model_validator
 
+from dagy.formats.options import ReadOptions, WriteOptions, is_data_file, is_gzipped
 from dagy.nodes import (
     BlockingNode,
     ConfigFieldType,
@@ -27,7 +28,6 @@ from dagy.nodes import (
     RetryableError,
 )
 from dagy.nodes.builtin import official
-from dagy.nodes.builtin._formats.options import ReadOptions, WriteOptions, is_data_file, is_gzipped
 from dagy.nodes.builtin._http import MEGABYTE, is_untrusted, status_error
 from dagy.nodes.builtin._tables import source_ports, writer_ports
 from dagy.nodes.typed import NodeConfig, TypedNode, setting
@@ -150,7 +150,7 @@ class S3Ingest(TypedNode[S3IngestConfig], BlockingNode):
         return {"boto3": "aws"}
 
     def process(self, context: ExecutionContext) -> dict[str, Any]:
-        from dagy.nodes.builtin._formats.reading import TableReader
+        from dagy.formats.reading import TableReader
 
         given = self.settings
         place = f"s3://{given.bucket}/{given.key or given.prefix}"
@@ -215,7 +215,7 @@ class S3Write(TypedNode[S3WriteConfig], BlockingNode):
         return {"boto3": "aws"}
 
     def process(self, context: ExecutionContext) -> dict[str, Any]:
-        from dagy.nodes.builtin._formats.writing import write_value
+        from dagy.formats.writing import write_value
 
         given = self.settings
         url = f"s3://{given.bucket}/{given.key}"

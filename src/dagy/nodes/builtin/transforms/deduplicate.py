@@ -46,7 +46,7 @@ class Deduplicate(TypedNode[DeduplicateConfig], BlockingNode):
         import pyarrow as pa
         import pyarrow.compute as pc
 
-        from dagy.nodes.builtin._formats.columns import as_text
+        from dagy.formats.columns import as_text
 
         table = input_table(context)
         if not table.num_rows:

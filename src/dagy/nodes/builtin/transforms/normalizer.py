@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator
 
+from dagy.formats.options import ColumnTypes, SpellingOptions
 from dagy.nodes import (
     BlockingNode,
     ConnectorDef,
@@ -17,7 +18,6 @@ from dagy.nodes import (
     PermanentError,
 )
 from dagy.nodes.builtin import official
-from dagy.nodes.builtin._formats.options import ColumnTypes, SpellingOptions
 from dagy.nodes.builtin._tables import (
     column_named,
     find_column,
@@ -135,7 +135,7 @@ class DataNormalizer(TypedNode[NormalizerConfig], BlockingNode):
         import pyarrow as pa
         import pyarrow.compute as pc
 
-        from dagy.nodes.builtin._formats.columns import TextColumn, as_text, is_text
+        from dagy.formats.columns import TextColumn, as_text, is_text
 
         wanted = dict(self.settings.case)
         usual = wanted.pop(_ALL_TEXT, None)
@@ -155,7 +155,7 @@ class DataNormalizer(TypedNode[NormalizerConfig], BlockingNode):
         return table
 
     def _converted(self, table: Any, faults: dict[int, list[str]]) -> Any:
-        from dagy.nodes.builtin._formats.columns import TextColumn
+        from dagy.formats.columns import TextColumn
 
         for step, chosen in (("dates", self.settings.dates), ("cast", self.settings.cast)):
             for name, wanted in _by_column(table, chosen, step).items():

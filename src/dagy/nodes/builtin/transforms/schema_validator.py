@@ -9,9 +9,9 @@ from typing import Any, Literal
 
 from pydantic import field_validator
 
+from dagy.formats.options import ColumnType, SpellingOptions
 from dagy.nodes import BlockingNode, ConnectorDef, ExecutionContext, NodeCategory, NodeMetadata
 from dagy.nodes.builtin import official
-from dagy.nodes.builtin._formats.options import ColumnType, SpellingOptions
 from dagy.nodes.builtin._tables import (
     find_column,
     input_table,
@@ -148,7 +148,7 @@ class _Check:
         }
 
     def valid(self, is_valid: Any, originals: list[dict[Any, Any]] | None) -> Any:
-        from dagy.nodes.builtin._formats.columns import is_text
+        from dagy.formats.columns import is_text
 
         table = self._table
         for name, (typed, _) in self._conversions.items():
@@ -229,7 +229,7 @@ def _convert(name: str, column: Any, rule: Any) -> tuple[Any, set[int]] | None:
     """The column in the rule's type, and the rows that do not fit it; None if there is nothing to convert."""
     import pyarrow as pa
 
-    from dagy.nodes.builtin._formats.columns import TextColumn, is_text
+    from dagy.formats.columns import TextColumn, is_text
 
     kind: ColumnType
     match [each for each in _types(rule) if each != "null"]:
@@ -254,7 +254,7 @@ def _json_cells(column: Any) -> list[Any]:
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    from dagy.nodes.builtin._formats.columns import as_text, is_text
+    from dagy.formats.columns import as_text, is_text
 
     kind = column.type
     if pa.types.is_timestamp(kind) or pa.types.is_date(kind):

@@ -103,7 +103,7 @@ class TextSplitter(TypedNode[TextSplitterConfig], BlockingNode):
     def process(self, context: ExecutionContext) -> dict[str, Any]:
         import pyarrow as pa
 
-        from dagy.nodes.builtin._formats.columns import as_text
+        from dagy.formats.columns import as_text
 
         table = self._documents(context)
         column = column_named(table.column_names, self.settings.text_column, "text_column")

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
+from dagy.formats.columns import NO_VALUE, is_text
+from dagy.formats.numbers import fits_float
 from dagy.nodes import PermanentError
-from dagy.nodes.builtin._formats.columns import NO_VALUE, is_text
-from dagy.nodes.builtin._formats.numbers import fits_float
 from dagy.nodes.builtin._tables import with_column
 from dagy.values.tables import to_arrow
 

@@ -13,13 +13,13 @@ from typing import IO, Any
 
 import pyarrow as pa
 
+from dagy.formats.columns import MarkHint, TextColumn, as_text, mark_hint
+from dagy.formats.delimited import read_delimited
+from dagy.formats.grid import Grid
+from dagy.formats.options import ReadOptions, format_of, is_data_file, is_zipped
+from dagy.formats.records import nested_rows, parse_documents, rows_in, tabulate
+from dagy.formats.totals import check_labelled_totals, summed_column
 from dagy.nodes import PermanentError
-from dagy.nodes.builtin._formats.columns import MarkHint, TextColumn, as_text, mark_hint
-from dagy.nodes.builtin._formats.delimited import read_delimited
-from dagy.nodes.builtin._formats.grid import Grid
-from dagy.nodes.builtin._formats.options import ReadOptions, format_of, is_data_file, is_zipped
-from dagy.nodes.builtin._formats.records import nested_rows, parse_documents, rows_in, tabulate
-from dagy.nodes.builtin._formats.totals import check_labelled_totals, summed_column
 from dagy.nodes.builtin._tables import column_named, find_column, source_outputs, with_column
 
 _TYPES_FIX = "Correct it, add it to 'null_values', or take the column out of 'types'."
@@ -121,7 +121,7 @@ class TableReader:
         """A grid, a table, or None if the file holds nothing."""
         warn = self._warner(name)
         if format == "xlsx":
-            from dagy.nodes.builtin._formats.workbook import read_sheet
+            from dagy.formats.workbook import read_sheet
 
             return read_sheet(data, self._options, warn)
         if format == "parquet":

@@ -13,9 +13,9 @@ from typing import Any, BinaryIO, cast
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dagy.formats.columns import as_text, is_text
+from dagy.formats.options import WriteOptions, format_of, is_gzipped
 from dagy.nodes import PermanentError
-from dagy.nodes.builtin._formats.columns import as_text, is_text
-from dagy.nodes.builtin._formats.options import WriteOptions, format_of, is_gzipped
 from dagy.values.jsonform import to_json, to_text
 from dagy.values.tables import NotATable, distinct_names, is_table, to_arrow, to_rows
 
@@ -51,7 +51,7 @@ def _write(value: Any, format: str, options: WriteOptions, stream: BinaryIO) -> 
 
         pyarrow.parquet.write_table(_table(value), stream, compression="zstd")
     elif format == "xlsx":
-        from dagy.nodes.builtin._formats.sheet_writing import write_sheet
+        from dagy.formats.sheet_writing import write_sheet
 
         write_sheet(_table(value), options.sheet, stream)
     else:
