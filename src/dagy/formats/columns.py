@@ -13,9 +13,9 @@ from typing import Any, Literal
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dagy.errors import PermanentError
 from dagy.formats import dates, numbers
 from dagy.formats.options import ColumnType, SpellingOptions
-from dagy.nodes import PermanentError
 from dagy.values.jsonform import to_text
 
 NO_VALUE = ["", "na", "n/a", "#n/a", "null", "none", "nan"]

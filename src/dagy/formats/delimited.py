@@ -19,9 +19,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from dagy.errors import PermanentError
 from dagy.formats.grid import SAMPLE_ROWS, Grid, Header, Row, assemble, collect, find_header
 from dagy.formats.options import ReadOptions
-from dagy.nodes import PermanentError
 
 _SEPARATORS = "\t;|,"  # the one least likely to occur inside a cell comes first, and wins a tie
 _EXCEL_HINT = re.compile(r'"?sep=([!#-~\t])"?(?=[\r\n])', re.IGNORECASE)

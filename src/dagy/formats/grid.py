@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dagy.errors import PermanentError
 from dagy.formats.columns import NO_VALUE
 from dagy.formats.options import ReadOptions
-from dagy.nodes import PermanentError
 from dagy.values.tables import distinct_names
 
 SAMPLE_ROWS = 100

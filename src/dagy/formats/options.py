@@ -5,10 +5,9 @@ from __future__ import annotations
 from pathlib import PurePosixPath
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BeforeValidator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
-from dagy.nodes import PermanentError
-from dagy.nodes.typed import NodeConfig, setting
+from dagy.errors import PermanentError
 
 Format = Literal["auto", "csv", "tsv", "json", "jsonl", "parquet", "xlsx", "text"]
 ColumnType = Literal["string", "integer", "number", "decimal", "boolean", "date", "datetime"]
@@ -90,91 +89,89 @@ Encoding = Annotated[str, AfterValidator(_known_encoding)]
 Delimiter = Annotated[str, AfterValidator(_one_character)]
 
 
-class SpellingOptions(NodeConfig):
+class SpellingOptions(BaseModel, defer_build=True):
     """How numbers and dates are written in text."""
 
-    decimal: Literal["auto", ".", ","] = setting(
-        "auto",
-        label="Decimal mark",
+    decimal: Literal["auto", ".", ","] = Field(
+        default="auto",
+        title="Decimal mark",
         description="Needed only when every number reads both ways, as 1,234 does.",
     )
-    date_order: Literal["auto", "day_first", "month_first"] = setting(
-        "auto", description="Needed only when every date reads both ways, as 03/04/2024 does."
+    date_order: Literal["auto", "day_first", "month_first"] = Field(
+        default="auto", description="Needed only when every date reads both ways, as 03/04/2024 does."
     )
-    null_values: Annotated[list[str], BeforeValidator(_marker_texts)] | None = setting(
-        None,
+    null_values: Annotated[list[str], BeforeValidator(_marker_texts)] | None = Field(
+        default=None,
         description="Cells that mean 'no value' in any column. They replace NA, n/a, null, none, NaN and "
         "#N/A, which count only among numbers, dates and booleans. An empty cell is always null.",
     )
 
 
 class ReadOptions(SpellingOptions):
-    format: Format = setting(
+    format: Format = Field(
         "auto", description="The format; auto goes by the extension. A .gz or .zip is unpacked."
     )
-    types: ColumnTypes = setting(
+    types: ColumnTypes = Field(
         {},
-        label="Column types",
+        title="Column types",
         description="Types by column, in place of those detected: string, integer, number, decimal, "
         "boolean, date or datetime. A cell that does not fit fails the node.",
     )
-    encoding: Encoding = setting("utf-8", description="The text encoding, such as cp1252 or utf-16.")
-    delimiter: Delimiter | None = setting(
+    encoding: Encoding = Field("utf-8", description="The text encoding, such as cp1252 or utf-16.")
+    delimiter: Delimiter | None = Field(
         None, description="CSV: the separator. Comma, semicolon, tab and | are detected."
     )
-    header: bool | None = setting(
+    header: bool | None = Field(
         None,
-        label="First row is the header",
+        title="First row is the header",
         description="CSV and xlsx: whether the table starts with column names. Unset, it must look so.",
     )
-    skip_rows: int | None = setting(
+    skip_rows: int | None = Field(
         None,
         ge=0,
         description="CSV and xlsx: the number of rows above the table. Unset, titles are detected.",
     )
-    skip_footer: int | None = setting(
+    skip_footer: int | None = Field(
         None,
         ge=0,
         description="CSV and xlsx: non-empty rows to leave out at the end. Unset, a totals row is an error.",
     )
-    pad_short_rows: bool = setting(
+    pad_short_rows: bool = Field(
         False, description="CSV: fill a row that has too few cells with nulls, instead of failing."
     )
-    trim: bool = setting(
+    trim: bool = Field(
         True, description="CSV and xlsx: trim cells, compose accents, and make no-break spaces plain."
     )
-    sheet: str | None = setting(
+    sheet: str | None = Field(
         None, coerce_numbers_to_str=True, description="xlsx: the sheet's name. Unset, the first with a table."
     )
-    records: str | None = setting(
+    records: str | None = Field(
         None,
-        label="Path to the rows",
+        title="Path to the rows",
         description="JSON: the dotted path to the list of rows, as in data.items.",
     )
-    source_column: str | None = setting(None, description="Add a column of this name with each row's file.")
-    allow_empty: bool = setting(
+    source_column: str | None = Field(None, description="Add a column of this name with each row's file.")
+    allow_empty: bool = Field(
         False, description="Give an empty table, instead of failing, when no file matches or a file is empty."
     )
-    max_megabytes: int = setting(
-        2048, gt=0, label="Size limit (MB)", description="Refuse more than this in all, once unpacked."
+    max_megabytes: int = Field(
+        2048, gt=0, title="Size limit (MB)", description="Refuse more than this in all, once unpacked."
     )
 
 
-class WriteOptions(NodeConfig):
-    format: Format = setting(
-        "auto", description="The format; auto goes by the extension. A .gz is compressed."
-    )
-    if_exists: Literal["replace", "fail"] = setting(
+class WriteOptions(BaseModel, defer_build=True):
+    format: Format = Field("auto", description="The format; auto goes by the extension. A .gz is compressed.")
+    if_exists: Literal["replace", "fail"] = Field(
         "replace", description="What to do when the file is there already with other content."
     )
-    encoding: Encoding = setting(
+    encoding: Encoding = Field(
         "utf-8", description="The text encoding. Excel needs utf-8-sig to show a CSV's accents."
     )
-    delimiter: Delimiter | None = setting(None, description="CSV: the separator, if not a comma.")
-    escape_formulas: bool = setting(
+    delimiter: Delimiter | None = Field(None, description="CSV: the separator, if not a comma.")
+    escape_formulas: bool = Field(
         True, description="CSV: put ' before text that a spreadsheet would run as a formula."
     )
-    sheet: str = setting(
+    sheet: str = Field(
         "Sheet1",
         pattern=r"^[^\[\]:*?/\\']{1,31}$",
         description="xlsx: the sheet's name, up to 31 characters.",

@@ -13,14 +13,14 @@ from typing import IO, Any
 
 import pyarrow as pa
 
+from dagy.errors import PermanentError
 from dagy.formats.columns import MarkHint, TextColumn, as_text, mark_hint
 from dagy.formats.delimited import read_delimited
 from dagy.formats.grid import Grid
 from dagy.formats.options import ReadOptions, format_of, is_data_file, is_zipped
 from dagy.formats.records import nested_rows, parse_documents, rows_in, tabulate
 from dagy.formats.totals import check_labelled_totals, summed_column
-from dagy.nodes import PermanentError
-from dagy.nodes.builtin._tables import column_named, find_column, source_outputs, with_column
+from dagy.values.columns import column_named, find_column, with_column
 
 _TYPES_FIX = "Correct it, add it to 'null_values', or take the column out of 'types'."
 
@@ -33,13 +33,13 @@ class _Part:
 
 
 class TableReader:
-    """`add` each file, then take the `outputs`. Types are detected over all the files together."""
+    """`add` each file, then take the `table`. Types are detected over all the files together."""
 
     def __init__(self, options: ReadOptions, log_warning: Callable[[str], None]) -> None:
         self._options = options
         self._log_warning = log_warning
         self._parts: list[_Part] = []
-        self._warnings: list[str] = []
+        self.warnings: list[str] = []
         self._bytes_left = options.max_megabytes << 20
 
     def add(
@@ -90,12 +90,12 @@ class TableReader:
             self._suggest_records(name, documents[0])
             self._parts.append(_Part(name, self._tabulate(name, documents)))
 
-    def outputs(self, **details: Any) -> dict[str, Any]:
-        files = [{"name": part.name, "rows": part.table.num_rows} for part in self._parts]
-        return source_outputs(self._combine(), files=files, warnings=self._warnings, **details)
+    @property
+    def files(self) -> list[dict[str, Any]]:
+        return [{"name": part.name, "rows": part.table.num_rows} for part in self._parts]
 
     def warn(self, message: str) -> None:
-        self._warnings.append(message)
+        self.warnings.append(message)
         self._log_warning(message)
 
     def _warner(self, name: str) -> Callable[[str], None]:
@@ -148,7 +148,7 @@ class TableReader:
         rows = [row for document in documents for row in rows_in(document, self._options.records)]
         return tabulate(rows, self._options.null_values, self._warner(name))
 
-    def _combine(self) -> Any:
+    def table(self) -> Any:
         parts = [part for part in self._parts if part.table.num_columns]
         if not parts:
             # With no row to show the columns, `types` names them, so that a query downstream still binds.

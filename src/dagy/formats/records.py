@@ -9,10 +9,10 @@ from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
+from dagy.errors import PermanentError
 from dagy.formats.columns import NO_VALUE, is_text
 from dagy.formats.numbers import fits_float
-from dagy.nodes import PermanentError
-from dagy.nodes.builtin._tables import with_column
+from dagy.values.columns import with_column
 from dagy.values.tables import to_arrow
 
 _MAX_DEPTH = 50  # Arrow stores a column nested up to 64 deep

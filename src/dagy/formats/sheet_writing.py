@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 
 import xlsxwriter
 
-from dagy.nodes import PermanentError
+from dagy.errors import PermanentError
 from dagy.values.jsonform import to_text
 
 _MAX_ROWS, _MAX_COLUMNS, _MAX_CHARACTERS, _MAX_DIGITS = 1_048_576, 16_384, 32_767, 15

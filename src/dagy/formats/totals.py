@@ -10,8 +10,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dagy.errors import PermanentError
 from dagy.formats.grid import Grid
-from dagy.nodes import PermanentError
 
 _LABEL = (
     r"(?i)^((grand |sub-?)?total(s|e|t| général| general)?|totaal|sum(ma)?|(gesamt|zwischen)?summe"

@@ -8,10 +8,10 @@ from typing import Any
 
 from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
+from dagy.errors import PermanentError
 from dagy.formats.grid import Grid, Row, assemble, collect, find_header
 from dagy.formats.options import ReadOptions
 from dagy.formats.sheet_markup import read_markup
-from dagy.nodes import PermanentError
 from dagy.values.jsonform import to_text
 
 _COVER_LINES = 5

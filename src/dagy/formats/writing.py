@@ -13,9 +13,9 @@ from typing import Any, BinaryIO, cast
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dagy.errors import PermanentError
 from dagy.formats.columns import as_text, is_text
 from dagy.formats.options import WriteOptions, format_of, is_gzipped
-from dagy.nodes import PermanentError
 from dagy.values.jsonform import to_json, to_text
 from dagy.values.tables import NotATable, distinct_names, is_table, to_arrow, to_rows
 

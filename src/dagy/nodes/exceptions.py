@@ -5,13 +5,8 @@ from __future__ import annotations
 from typing import Any, Literal
 
 from dagy.errors import DagyError
-
-
-class NodeError(DagyError):
-    """A node failed. The engine tries again, if the node has retries left, while `retryable` is true."""
-
-    retryable: bool = True
-    retry_after: float | None = None
+from dagy.errors import NodeError as NodeError
+from dagy.errors import PermanentError as PermanentError
 
 
 class RetryableError(NodeError):
@@ -20,12 +15,6 @@ class RetryableError(NodeError):
     def __init__(self, message: str, retry_after: float | None = None) -> None:
         super().__init__(message)
         self.retry_after = retry_after
-
-
-class PermanentError(NodeError):
-    """A second try would fail the same way, so none is made."""
-
-    retryable = False
 
 
 class ConfigError(PermanentError):

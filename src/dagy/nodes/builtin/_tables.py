@@ -1,10 +1,7 @@
-"""What the nodes that take or give a table share: their ports, and finding a column by name."""
+"""What the nodes that take or give a table share: their ports, and reading and filling them."""
 
 from __future__ import annotations
 
-import difflib
-import unicodedata
-from collections.abc import Sequence
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator
@@ -53,38 +50,9 @@ def input_table(context: ExecutionContext, port: str = "data_in") -> Any:
         raise PermanentError(f"Input '{port}': {error}") from None
 
 
-def find_column(names: Sequence[str], wanted: str) -> str | None:
-    """The column of that name, else the only one that differs just in case, spaces, `_` and `-`."""
-    if wanted in names:
-        return wanted
-    alike = [name for name in names if _folded(name) == _folded(wanted)]
-    return alike[0] if len(alike) == 1 else None
-
-
-def column_named(names: Sequence[str], wanted: str, setting: str) -> str:
-    found = find_column(names, wanted)
-    if found is None:
-        nearest = difflib.get_close_matches(wanted, names, 1)
-        hint = f"Did you mean '{nearest[0]}'?" if nearest else f"The columns are: {', '.join(names[:40])}."
-        raise PermanentError(f"'{setting}' names the column '{wanted}', which the table lacks. {hint}")
-    return found
-
-
-def _folded(name: str) -> str:
-    plain = unicodedata.normalize("NFKC", name).casefold()
-    return "".join(plain.replace("_", " ").replace("-", " ").split())
-
-
 def with_reasons(table: Any, reasons: Any) -> Any:
     """The rows that have a reason to be set aside, with a column `reasons`."""
     import pyarrow as pa
 
     columns = [column.filter(reasons.is_valid()) for column in table.columns]
     return pa.table([*columns, reasons.drop_null()], distinct_names([*table.column_names, "reasons"]))
-
-
-def with_column(table: Any, name: str, column: Any) -> Any:
-    """The table with the column of that name replaced, or added at the end."""
-    if name in table.column_names:
-        return table.set_column(table.column_names.index(name), name, column)
-    return table.append_column(name, column)

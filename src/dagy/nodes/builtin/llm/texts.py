@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, Final
 
 from dagy.nodes import ConnectorDef, DataType, inbound
-from dagy.nodes.builtin._tables import column_named, with_column
+from dagy.values.columns import column_named, with_column
 from dagy.values.jsonform import to_text
 from dagy.values.shapes import fields_of
 from dagy.values.tables import is_table, to_arrow

@@ -20,7 +20,7 @@ from dagy.nodes import (
 )
 from dagy.nodes.builtin import official
 from dagy.nodes.builtin._http import MEGABYTE, AnyCase, ReplyTooLarge, send
-from dagy.nodes.builtin._tables import source_ports
+from dagy.nodes.builtin._tables import source_outputs, source_ports
 from dagy.nodes.builtin._text_setting import Text
 from dagy.nodes.typed import NodeConfig, TypedNode, setting
 from dagy.values.jsonform import to_json, to_text
@@ -265,6 +265,5 @@ class HttpIngest(TypedNode[HttpIngestConfig]):
                 follow(documents[-1] if documents else None, self.settings.cursor_path)
             except LookupError as error:
                 reader.warn(f"Read one page only: for 'cursor_path', {error}.")
-        outputs = reader.outputs(pages=len(pages), status=pages[-1]["status"])
-        del outputs["metadata_out"]["files"]
-        return outputs
+        status = pages[-1]["status"]
+        return source_outputs(reader.table(), warnings=reader.warnings, pages=len(pages), status=status)

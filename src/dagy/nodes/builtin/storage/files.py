@@ -22,7 +22,7 @@ from dagy.nodes import (
     RetryableError,
 )
 from dagy.nodes.builtin import official
-from dagy.nodes.builtin._tables import source_ports, writer_ports
+from dagy.nodes.builtin._tables import source_outputs, source_ports, writer_ports
 from dagy.nodes.typed import NodeConfig, TypedNode, setting
 
 
@@ -86,7 +86,7 @@ class FileRead(TypedNode[FileReadConfig], BlockingNode):
                     reader.add(name, stream)
             except OSError as error:
                 raise _file_error("read", path, error) from None
-        return reader.outputs()
+        return source_outputs(reader.table(), files=reader.files, warnings=reader.warnings)
 
     def _unread_folders(self, place: Path) -> str | None:
         if not (inner := glob.glob("*/", root_dir=place)):

@@ -29,7 +29,7 @@ from dagy.nodes import (
 )
 from dagy.nodes.builtin import official
 from dagy.nodes.builtin._http import MEGABYTE, is_untrusted, status_error
-from dagy.nodes.builtin._tables import source_ports, writer_ports
+from dagy.nodes.builtin._tables import source_outputs, source_ports, writer_ports
 from dagy.nodes.typed import NodeConfig, TypedNode, setting
 
 _AT_ONCE = 8
@@ -173,7 +173,7 @@ class S3Ingest(TypedNode[S3IngestConfig], BlockingNode):
                     reader.add(f"s3://{given.bucket}/{key}", body)
                 if context.cancelled:
                     return {}
-        return reader.outputs()
+        return source_outputs(reader.table(), files=reader.files, warnings=reader.warnings)
 
     def _listed(self, client: Any) -> Iterator[str]:
         prefix = self.settings.prefix or ""

@@ -7,8 +7,9 @@ from typing import Any, Literal
 
 from dagy.nodes import BlockingNode, ConnectorDef, ExecutionContext, NodeCategory, NodeMetadata
 from dagy.nodes.builtin import official
-from dagy.nodes.builtin._tables import ColumnNames, column_named, input_table, table_in, table_out
+from dagy.nodes.builtin._tables import ColumnNames, input_table, table_in, table_out
 from dagy.nodes.typed import NodeConfig, TypedNode, setting
+from dagy.values.columns import column_named
 
 
 class DeduplicateConfig(NodeConfig):

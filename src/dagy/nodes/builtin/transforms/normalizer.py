@@ -18,16 +18,9 @@ from dagy.nodes import (
     PermanentError,
 )
 from dagy.nodes.builtin import official
-from dagy.nodes.builtin._tables import (
-    column_named,
-    find_column,
-    input_table,
-    table_in,
-    table_out,
-    with_column,
-    with_reasons,
-)
-from dagy.nodes.typed import TypedNode, setting
+from dagy.nodes.builtin._tables import input_table, table_in, table_out, with_reasons
+from dagy.nodes.typed import NodeConfig, TypedNode, setting
+from dagy.values.columns import column_named, find_column, with_column
 from dagy.values.jsonform import to_text
 
 _ALL_TEXT = "*"
@@ -42,7 +35,7 @@ def _with_no_format(dates: object) -> object:
     return dict.fromkeys(map(str, names)) if isinstance(names, list) else dates
 
 
-class NormalizerConfig(SpellingOptions):
+class NormalizerConfig(SpellingOptions, NodeConfig):
     """The steps run in the order of these fields, so later ones use the new names."""
 
     flatten: bool = setting(False, description="Spread nested objects into columns such as address_city.")

@@ -12,15 +12,9 @@ from pydantic import field_validator
 from dagy.formats.options import ColumnType, SpellingOptions
 from dagy.nodes import BlockingNode, ConnectorDef, ExecutionContext, NodeCategory, NodeMetadata
 from dagy.nodes.builtin import official
-from dagy.nodes.builtin._tables import (
-    find_column,
-    input_table,
-    table_in,
-    table_out,
-    with_column,
-    with_reasons,
-)
+from dagy.nodes.builtin._tables import input_table, table_in, table_out, with_reasons
 from dagy.nodes.typed import NodeConfig, TypedNode, setting
+from dagy.values.columns import find_column, with_column
 from dagy.values.jsonform import to_json
 from dagy.values.tables import to_arrow, to_rows
 

@@ -17,8 +17,9 @@ from dagy.nodes import (
 )
 from dagy.nodes.builtin import official
 from dagy.nodes.builtin._cancelling import interrupt_on_cancel
-from dagy.nodes.builtin._tables import input_table, table_in, table_out, with_column
+from dagy.nodes.builtin._tables import input_table, table_in, table_out
 from dagy.nodes.typed import NodeConfig, TypedNode, setting
+from dagy.values.columns import with_column
 from dagy.values.tables import distinct_names
 
 # A query sees its inputs and nothing else: a file read here would escape the check for changed inputs.

@@ -18,8 +18,9 @@ from dagy.nodes import (
     inbound,
 )
 from dagy.nodes.builtin import official
-from dagy.nodes.builtin._tables import TABLE_TYPES, column_named, input_table, table_out
+from dagy.nodes.builtin._tables import TABLE_TYPES, input_table, table_out
 from dagy.nodes.typed import NodeConfig, TypedNode, setting
+from dagy.values.columns import column_named
 from dagy.values.tables import distinct_names
 
 _PARAGRAPH_END = re.compile(r"\n[^\S\n]*\n")

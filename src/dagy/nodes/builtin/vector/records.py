@@ -11,7 +11,7 @@ from numbers import Real
 from typing import Any, Final
 
 from dagy.nodes import PermanentError
-from dagy.nodes.builtin._tables import column_named, find_column
+from dagy.values.columns import column_named, find_column
 from dagy.values.jsonform import to_json, to_text
 from dagy.values.shapes import fields_of
 from dagy.values.tables import is_table, to_rows
