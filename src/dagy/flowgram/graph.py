@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import heapq
 from dataclasses import dataclass, field
 from functools import reduce
 from operator import and_
 from typing import Any, Final
+
+from dagy.spec.ordering import in_order
 
 TERMINAL_TYPES: Final = frozenset({"end", "block-end", "break", "continue"})
 _NOTE_TYPES: Final = frozenset({"comment", "group"})
@@ -18,7 +19,6 @@ class Vertex:
 
     node: dict[str, Any]
     sources: dict[tuple[Vertex, str], None] = field(default_factory=dict)  # with their ports
-    targets: list[Vertex] = field(default_factory=list)
     ports: dict[str, None] = field(default_factory=dict)  # those that have an edge
     is_reachable: bool = False
     awaited: Vertex | None = None  # a source that no path leads to, and whose edge therefore never settles
@@ -41,10 +41,9 @@ def ordered(nodes: list[dict[str, Any]], edges: list[dict[str, Any]], entry_type
     for edge in edges:
         source, target = vertices[edge["sourceNodeID"]], vertices[edge["targetNodeID"]]
         port = edge.get("sourcePortID", "defaultOutput")
-        if (source, port) not in target.sources:
-            target.sources[source, port] = source.ports[port] = None
-            source.targets.append(target)
-    order = _sorted([v for v in vertices.values() if v.type not in _NOTE_TYPES or v.sources or v.targets])
+        target.sources[source, port] = source.ports[port] = None
+    kept = (v for v in vertices.values() if v.type not in _NOTE_TYPES or v.sources or v.ports)
+    order = in_order({vertex: [source for source, _ in vertex.sources] for vertex in kept})
     for place, vertex in enumerate(order):
         vertex.bit = 1 << place
         vertex.is_reachable = vertex.type == entry_type or any(s.is_reachable for s, _ in vertex.sources)
@@ -59,17 +58,4 @@ def ordered(nodes: list[dict[str, Any]], edges: list[dict[str, Any]], entry_type
             vertex.ancestors |= source.ancestors | source.bit
         if vertex.sources:
             vertex.dominators = reduce(and_, (source.dominators | source.bit for source, _ in vertex.sources))
-    return order
-
-
-def _sorted(vertices: list[Vertex]) -> list[Vertex]:
-    places = {vertex: place for place, vertex in enumerate(vertices)}
-    waits_for = {vertex: len(vertex.sources) for vertex in vertices}
-    ready, order = [places[vertex] for vertex in vertices if not vertex.sources], []
-    while ready:
-        order.append(vertex := vertices[heapq.heappop(ready)])
-        for target in vertex.targets:
-            waits_for[target] -= 1
-            if not waits_for[target]:
-                heapq.heappush(ready, places[target])
     return order

@@ -193,7 +193,7 @@ class _Lowering:
         cases = cases_of(vertex.node["data"]) if _KINDS.get(vertex.type) == "condition" else None
         if cases is None:
             block.exits.update(((vertex, port), name) for port in vertex.ports)
-            if not vertex.targets and vertex.type not in TERMINAL_TYPES and vertex.is_reachable:
+            if not vertex.ports and vertex.type not in TERMINAL_TYPES and vertex.is_reachable:
                 self._add_failure(block, vertex, "has no next node", "Add an edge from it.").after_any = (
                     name,
                 )

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import suppress
-from graphlib import CycleError, TopologicalSorter
 from typing import Any, Final
 
 from dagy.flowgram.values import as_array
 from dagy.spec.limits import MAX_SCOPE_DEPTH
+from dagy.spec.ordering import Cycle, in_order
 from dagy.spec.problems import KeyPath, Problem, shown
 
 MAX_NODES: Final = 10_000
@@ -146,10 +146,10 @@ class _Checker:
     def _cycles(self, sources: dict[str, list[str]]) -> None:
         for _ in range(_MOST_CYCLES):
             try:
-                TopologicalSorter(sources).prepare()
+                in_order(sources)
                 return
-            except CycleError as error:
-                cycle: list[str] = error.args[1]
+            except Cycle as found:
+                cycle = found.nodes[::-1]
             steps = cycle if len(cycle) <= _LONGEST_CYCLE_SHOWN else [*cycle[:10], "...", *cycle[-5:]]
             cause = f"these nodes form a cycle: {' -> '.join(steps)}"
             self.report(self._places[cycle[0]], cycle[0], "cycle", cause, "Remove one of its edges.")

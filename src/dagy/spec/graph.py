@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
 from dagy.spec.expressions.templates import parse, references
 from dagy.spec.model import UNSET, FlowSpec, NodeSpec
+from dagy.spec.ordering import Cycle, in_stages
 from dagy.spec.ports import is_map
 from dagy.spec.problems import InvalidFlow, Problem
 from dagy.spec.wiring import Moment, Setting, config_settings, control_settings, variables_inside
@@ -22,25 +22,15 @@ class _Arrow(NamedTuple):
 
 def stages(spec: FlowSpec) -> list[list[str]]:
     """The top-level nodes in groups: each can start once the groups before it are done."""
-    sorter = TopologicalSorter(
-        {
-            node_id: [name for name in _sources(node_id, node, frozenset()) if name in spec.nodes]
-            for node_id, node in spec.nodes.items()
-        }
-    )
     try:
-        sorter.prepare()
-    except CycleError as error:
-        cause = f"these nodes wait for each other: {' -> '.join(error.args[1])}"
+        return in_stages(
+            {name: spec.nodes.keys() & _sources(name, node, frozenset()) for name, node in spec.nodes.items()}
+        )
+    except Cycle as cycle:
+        cause = f"these nodes wait for each other: {' -> '.join(reversed(cycle.nodes))}"
         raise InvalidFlow(
             [Problem("cycle", cause, "Remove one of the references.", file=spec.file)]
         ) from None
-    position = {node_id: index for index, node_id in enumerate(spec.nodes)}
-    groups = []
-    while ready := sorter.get_ready():
-        groups.append(sorted(ready, key=position.__getitem__))
-        sorter.done(*ready)
-    return groups
 
 
 def mermaid(spec: FlowSpec) -> str:
