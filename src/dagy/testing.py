@@ -19,6 +19,7 @@ from dagy.sdk.loading import FlowLike, as_flow
 from dagy.spec.params import bind_params
 from dagy.spec.ports import ports_of
 from dagy.spec.problems import suggest
+from dagy.store.run_meta import RunMeta
 from dagy.store.store import MEMORY, Store
 
 __all__ = ["run"]
@@ -40,7 +41,9 @@ def run(
     for address, stand_in in (replace or {}).items():
         _stand_in(plan, address, stand_in)
     store = Store(MEMORY)
-    row = new_run(store, plan.definition, bind_params(plan.spec, params or {}), meta={"executor": "local"})
+    row = new_run(
+        store, plan.definition, bind_params(plan.spec, params or {}), meta=RunMeta(executor="local")
+    )
     claim = store_run(store, row, plan.definition, own=True)
     assert claim is not None
     return Run(store, drive(store, claim, plan, Options(skip_sleeps=True, signals=signals or {})))

@@ -10,6 +10,7 @@ import pytest
 from dagy.errors import DagyError
 from dagy.store.database import StoreError
 from dagy.store.prune import prune
+from dagy.store.run_meta import RunMeta
 from dagy.store.runs import RunState
 from dagy.values.codec import CODEC_VERSION
 from dagy.values.secrecy import WrongKey
@@ -201,7 +202,7 @@ def test_a_run_is_not_deleted_under_a_rerun_that_started_meanwhile(store):
 def test_prune_keeps_failed_runs_and_what_they_reuse_unless_asked(store):
     finish(store, start(store, "first"))
     finish(store, start(store, "second", parent="first"))
-    rerun = start(store, "rerun", parent="second", meta={"reuses": ["second", "first"]})
+    rerun = start(store, "rerun", parent="second", meta=RunMeta(reuses=["second", "first"]))
     finish(store, rerun, RunState.FAILED)
 
     assert prune(store, 0).runs == 0

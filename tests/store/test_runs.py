@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dagy.store.database import StoreError
+from dagy.store.run_meta import RunMeta
 from dagy.store.runs import LeaseLost, RunBusy, RunNotFound, RunState
 from tests.support.stores import expire_leases, finish, log, start
 
@@ -25,7 +26,9 @@ def together(*calls):
 
 
 def test_a_run_reads_back_as_it_was_created(store):
-    fields = {"params": {"n": b"\x00\xff"}, "meta": {"big": 2**70}, "org": "acme", "parent": "before"}
+    meta = RunMeta.from_json({"big": 2**70, "trigger": "webhook", "server": {"format": 1, "version": "2"}})
+    assert meta.to_json()["big"] == 2**70
+    fields = {"params": {"n": b"\x00\xff"}, "meta": meta, "org": "acme", "parent": "before"}
     start(store, "it's 100% {ü}?", own=False, definition=b"\x00flow", **fields)
 
     run = store.runs.get("it's 100% {ü}?")

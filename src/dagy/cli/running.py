@@ -34,6 +34,7 @@ from dagy.spec.params import bind_params
 from dagy.spec.problems import InvalidFlow, shown
 from dagy.spec.validation.node_rules import unknown_executor
 from dagy.store.database import StoreError
+from dagy.store.run_meta import RunMeta
 from dagy.store.runs import LeaseLost, RunState
 from dagy.store.store import Store, open_store
 
@@ -67,7 +68,7 @@ def run(
             raise DagyError(f"There is no executor {shown(executor)}. {fix}")
         if run_id is None:
             bind_params(loaded.spec, params)  # so that a refusal leaves no store behind
-        meta = {name: value for name, value in (("executor", executor), ("no_cache", no_cache)) if value}
+        meta = RunMeta(executor=executor, no_cache=no_cache)
         store = open_store(place)
         _drive(
             terminal,

@@ -10,7 +10,7 @@ from dagy.values.codec import has_blobs
 
 
 def default_executor(run: RunRow, plan: Plan) -> str:
-    return run.meta.get("executor") or plan.spec.executor or "local"
+    return run.meta.executor or plan.spec.executor or "local"
 
 
 def executor_of(job: Job, default: str) -> str:

@@ -33,14 +33,14 @@ def facts_of(store: Store, run: RunRow, plan: Plan) -> tuple[RunFacts, Surroundi
             fetched[name] = value
         return fetched[name]
 
-    environment = run.meta.get("environment") or plan.spec.environment or "default"
+    environment = run.meta.environment or plan.spec.environment or "default"
     facts = {
         "id": run.id,
         "flow": run.flow,
         "environment": environment,
-        "trigger": run.meta.get("trigger", "manual"),
-        "scheduled_at": run.meta.get("scheduled_at"),
+        "trigger": run.meta.trigger or "manual",
+        "scheduled_at": run.meta.scheduled_at,
     }
-    origin = run.meta.get("origin", run.id)
+    origin = run.meta.origin or run.id
     surroundings = Surroundings(codec, secret, facts, run.parent is not None)
     return RunFacts(run.id, origin, environment, run.params, codec), surroundings

@@ -67,7 +67,7 @@ class Task:
             snapshots.append(self._snapshot(execution))
             reports[node_id] = {"id": node_id, **self._status_of(execution, now), "snapshots": snapshots}
         if run.error and not errors:
-            texts = run.meta.get("problems") or [run.error["message"]]
+            texts = run.meta.problems or [run.error["message"]]
             errors = [
                 _message(f"{run.id}#{n}", text, None, run.ended_at or now) for n, text in enumerate(texts)
             ]

@@ -1,14 +1,4 @@
-"""Bring a run into being, or back to life. Nothing here needs the flow's code.
-
-A run's `meta` holds what must outlast its owner, all optional:
-
-    environment, trigger, scheduled_at   the `run` of expressions
-    executor, no_cache                   as given when it was started
-    source                               {file, flow}: where its flow can be loaded from again
-    project                              the folder around the store's, to tell when both have moved
-    origin, renewals, reuses             for a rerun: the first run of its chain, each `--from` as
-                                         [node path, run id], and the runs whose results it takes
-"""
+"""Bring a run into being, or back to life. Nothing here needs the flow's code."""
 
 from __future__ import annotations
 
@@ -22,11 +12,10 @@ from dagy.engine.plan.definitions import Definition
 from dagy.engine.run_facts import run_codec
 from dagy.errors import DagyError
 from dagy.executors.work import placed
+from dagy.store.run_meta import RunMeta
 from dagy.store.runs import DEFAULT_ORG, Claim, RunRow, RunState
 from dagy.store.store import Store
 from dagy.values.codec import UnstorableValue
-
-_INHERITED = ("environment", "trigger", "scheduled_at", "executor", "source")
 
 
 def new_run(
@@ -36,7 +25,7 @@ def new_run(
     *,
     run_id: str | None = None,
     org: str = DEFAULT_ORG,
-    meta: Mapping[str, Any] | None = None,
+    meta: RunMeta | None = None,
     secrets: frozenset[str] = frozenset(),
 ) -> RunRow:
     """A run that is not stored yet. `params` come from `bind_params`, and may hold the `secrets`."""
@@ -52,22 +41,22 @@ def new_run(
             values[name] = codec.encode(value)
         except UnstorableValue as error:
             raise placed(error, f"Parameter '{name}'") from None
-    return RunRow(run_id or os.urandom(8).hex(), definition.name, values, org, meta=dict(meta or {}))
+    return RunRow(run_id or os.urandom(8).hex(), definition.name, values, org, meta=meta or RunMeta())
 
 
 def link_rerun(run: RunRow, earlier: RunRow, from_node: str | None = None) -> None:
     """Make a new run a rerun of an earlier one."""
-    renewals = [*earlier.meta.get("renewals", ()), *([[from_node, run.id]] if from_node else [])]
-    # What an unfinished rerun never got to is still to be had from the runs before it.
-    unreached = () if earlier.state is RunState.COMPLETED else earlier.meta.get("reuses", ())
+    meta, before = run.meta, earlier.meta
     run.parent, run.org = earlier.id, earlier.org
-    run.meta = {
-        **{name: earlier.meta[name] for name in _INHERITED if name in earlier.meta},
-        **run.meta,
-        "origin": earlier.meta.get("origin", earlier.id),
-        "renewals": renewals,
-        "reuses": [earlier.id, *unreached],
-    }
+    meta.environment, meta.trigger, meta.scheduled_at = (
+        before.environment,
+        before.trigger,
+        before.scheduled_at,
+    )
+    meta.executor, meta.origin = meta.executor or before.executor, before.origin or earlier.id
+    meta.renewals = [*before.renewals, *([[from_node, run.id]] if from_node else [])]
+    # What an unfinished rerun never got to is still to be had from the runs before it.
+    meta.reuses = [earlier.id, *(() if earlier.state is RunState.COMPLETED else before.reuses)]
 
 
 def store_run(store: Store, run: RunRow, definition: Definition, *, own: bool) -> Claim | None:

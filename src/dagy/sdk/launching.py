@@ -6,6 +6,7 @@ import logging
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from dagy.engine.plan.definitions import as_found_today, recorded_flow
@@ -22,6 +23,7 @@ from dagy.sdk.flows import Flow
 from dagy.sdk.loading import flow_today, remember, source_of
 from dagy.sdk.resuming import changed_nodes, has_same_wiring, plan_to_continue
 from dagy.spec.params import bind_params
+from dagy.store.run_meta import RunMeta
 from dagy.store.runs import Claim, RunBusy, RunRow, RunState
 from dagy.store.store import Store
 
@@ -39,7 +41,7 @@ def start(
     options: Options,
     *,
     run_id: str | None = None,
-    meta: Mapping[str, Any] | None = None,
+    meta: RunMeta | None = None,
 ) -> Run:
     """Run a flow. With a known `run_id`, resume that run or return its result."""
     plan = flow.compiled()
@@ -58,11 +60,11 @@ def resume(
     run: RunRow,
     options: Options,
     flow: Flow | None = None,
-    meta: Mapping[str, Any] | None = None,
+    meta: RunMeta | None = None,
 ) -> Run:
     if run.state is RunState.COMPLETED:
         return Run(store, run)
-    if _is_servers(run):
+    if run.meta.needs_server:
         queue_to_resume(store, run.id)
         return _left_for_server(store, run)
     plan = plan_to_continue(store, run, flow or flow_today(as_found_today(store, run)))
@@ -77,7 +79,9 @@ def resume(
             ", ".join(changed),
             run.id,
         )
-    claim.run.meta.update(meta or {})
+    if meta is not None:
+        claim.run.meta.executor = meta.executor or claim.run.meta.executor
+        claim.run.meta.no_cache |= meta.no_cache
     result = _driven(store, claim, plan, options)
     result.changed = changed
     return result
@@ -86,7 +90,7 @@ def resume(
 def answer(store: Store, run: RunRow, path: str, value: Any, options: Options) -> Run:
     """Send a signal, and continue the run here unless another process owns it."""
     send_signal(store, run, path, value)
-    if _is_servers(run):
+    if run.meta.needs_server:
         return _left_for_server(store, run)
     with suppress(RunBusy):
         if not store.runs.get(run.id).has_live_owner:
@@ -99,11 +103,6 @@ def answer(store: Store, run: RunRow, path: str, value: Any, options: Options) -
 def _driven(store: Store, claim: Claim, plan: Plan, options: Options) -> Run:
     claim.run.params = as_found_today(store, claim.run).params
     return Run(store, drive(store, claim, plan, options), claim.entries)
-
-
-def _is_servers(run: RunRow) -> bool:
-    """Whether only a server has the run's code: a deployment's, or that of a registered node."""
-    return not {"deployment", "node_types"}.isdisjoint(run.meta.get("server", ()))
 
 
 def _left_for_server(store: Store, run: RunRow) -> Run:
@@ -121,7 +120,7 @@ class Rerun:
         flow: Flow | None = None,
         params: Mapping[str, Any] | None = None,
         from_node: str | None = None,
-        meta: Mapping[str, Any] | None = None,
+        meta: RunMeta | None = None,
     ) -> None:
         self._store, self._earlier = store, earlier
         self._flow = flow or current_flow(store, earlier)
@@ -173,13 +172,13 @@ def _new_run(
     plan: Plan,
     params: Mapping[str, Any],
     run_id: str | None,
-    meta: Mapping[str, Any] | None,
+    meta: RunMeta | None,
     secrets: frozenset[str] = frozenset(),
 ) -> RunRow:
     bound = bind_params(plan.spec, params)
-    meta = {**(meta or {}), "source": source_of(flow, plan.spec)}
+    meta = replace(meta or RunMeta(), source=source_of(flow, plan.spec))
     if "://" not in store.address:  # a database server does not move with any one project
-        meta["project"] = str(store.folder.parent)
+        meta.project = str(store.folder.parent)
     return new_run(store, plan.definition, bound, run_id=run_id, meta=meta, secrets=secrets)
 
 

@@ -15,6 +15,7 @@ from dagy.sdk.tasks import module_name
 from dagy.spec.importing.targets import import_file, import_target
 from dagy.spec.model import FlowSpec
 from dagy.spec.problems import InvalidFlow, Problem, short_path, suggest
+from dagy.store.run_meta import FlowSource
 from dagy.store.runs import RunRow
 
 FlowLike = Flow | FlowSpec | str | os.PathLike[str]
@@ -91,20 +92,20 @@ def _pick(file: Path, name: str | None) -> Flow:
     raise InvalidFlow([Problem("no-flow", cause, fix, file=file.absolute())])
 
 
-def source_of(flow: Flow, spec: FlowSpec) -> dict[str, Any]:
+def source_of(flow: Flow, spec: FlowSpec) -> FlowSource:
     """What a run records so that its flow can be found again."""
-    source: dict[str, Any] = {"file": spec.file and str(spec.file)}
+    source = FlowSource(str(spec.file) if spec.file else None)
     if (function := flow.function) is not None:
         names, name = getattr(function, "__globals__", {}), function.__qualname__
         if names.get(name) is not flow:  # such as `job = make_flow()`
             name = next((key for key, value in list(names.items()) if value is flow), name)
-        source |= {"module": module_name(function), "flow": name}
+        source.module, source.flow = module_name(function), name
     return source
 
 
 def remember(run: RunRow, flow: Flow) -> None:
-    source = run.meta["source"]
-    if not source["file"] or "flow" in source:
+    source = run.meta.source
+    if not source.file or source.flow:
         _unnamed[run.id, run.created_at] = flow
         if len(_unnamed) > _MOST_REMEMBERED:
             _unnamed.popitem(last=False)
@@ -112,12 +113,12 @@ def remember(run: RunRow, flow: Flow) -> None:
 
 def flow_today(run: RunRow) -> Flow | None:
     """The run's flow as it is now, if it can be found."""
-    source = run.meta.get("source") or {}
-    file, name = source.get("file") and Path(source["file"]), source.get("flow")
+    source = run.meta.source
+    file, name = Path(source.file) if source.file else None, source.flow
     held = _unnamed.get((run.id, run.created_at))
     if name is None:
         return load(file) if file and file.is_file() else held
-    module = source.get("module", "")  # a flow from `to_flow` has no function, and so no module
+    module = source.module or ""  # a flow from `to_flow` has no function, and so no module
     if name.isidentifier() and isinstance(found := _named_flow(module, name, file, held), Flow):
         return held if _may_be_another(found, name, held) else found
     return held

@@ -18,6 +18,7 @@ from dagy.sdk import launching
 from dagy.sdk.flows import Flow
 from dagy.sdk.loading import FlowLike, as_flow
 from dagy.spec.importing.modules import stop_if_importing
+from dagy.store.run_meta import RunMeta
 from dagy.store.runs import RunState
 from dagy.store.store import Store, StoreAddress, open_store
 
@@ -71,7 +72,7 @@ def _run(
     store: StoreAddress,
     executor: str | None,
 ) -> Run:
-    opened, meta = _store_to_run_in(store), {"executor": executor} if executor else None
+    opened, meta = _store_to_run_in(store), RunMeta(executor=executor)
     return launching.start(opened, as_flow(flow), params, options, run_id=run_id, meta=meta)
 
 

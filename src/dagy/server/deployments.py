@@ -17,9 +17,9 @@ from dagy.server.programs import Program, masked
 from dagy.server.snapshots import Snapshot, take_snapshot
 from dagy.spec.document import to_document
 from dagy.store.database import repeatable
+from dagy.store.run_meta import DEFAULT_ENVIRONMENT
 from dagy.store.store import Store
 
-DEFAULT_ENVIRONMENT = "default"
 LOCK = "deployments"  # one for all flows, which share their snapshots
 _COLUMNS = "id, org, flow, environment, version, digest, active, created_at, created_by"
 
@@ -152,13 +152,13 @@ class Deployments:
 def _code_folders(program: Program) -> set[Path]:
     """The folders from which the flow imports."""
     spec, registered = program.spec, program.origin.node_types
-    folders = {spec.folder} if program.source["file"].endswith(".py") else set()
+    folders = {spec.folder} if (program.source.file or "").endswith(".py") else set()
     for _, node, flow in spec.walk():
         imports = node.call or node.config.get("import_path")
         words = set(re.findall(r"\w+", str(node.config.get("code", ""))))
         if "import" in words:
             imports = imports or any(file.stem in words for file in flow.folder.glob("*"))
-        if imports or (node.type in registered and registered[node.type].import_path):
+        if imports or (node.type in registered and registered[node.type].get("import_path")):
             folders.add(flow.folder)
         if (file := (node.call or "").rpartition(":")[0]).endswith(".py"):
             folders.add((flow.folder / file).resolve().parent)
@@ -168,7 +168,7 @@ def _code_folders(program: Program) -> set[Path]:
 def _digest(program: Program, snapshot: Snapshot | None) -> str:
     flow: dict[str, Any] = json.loads(program.record)
     flow.pop("ui", None)  # Moving a node on the canvas makes no new version.
-    content = [flow, program.origin.model_dump(mode="json"), snapshot and snapshot.digest]
+    content = [flow, asdict(program.origin), snapshot and snapshot.digest]
     return hashlib.sha256(json.dumps(content).encode()).hexdigest()
 
 

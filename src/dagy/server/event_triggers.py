@@ -7,10 +7,11 @@ from typing import Any, Final
 from dagy.nodes.signing import InvalidSignature, InvalidSigningSecret, verify
 from dagy.server.access.gate import parse_json
 from dagy.server.arming import Armed, select_armed
-from dagy.server.deployments import DEFAULT_ENVIRONMENT, Deployments
+from dagy.server.deployments import Deployments
 from dagy.server.errors import Refusal
 from dagy.server.intake import Draft, Intake
 from dagy.server.limits import MAX_TRIGGER_CHAIN
+from dagy.store.run_meta import DEFAULT_ENVIRONMENT
 from dagy.store.runs import RunRow
 from dagy.store.store import Store
 
@@ -94,12 +95,12 @@ class Events:
             )
 
     def _follows(self, armed: Armed, ended: RunRow) -> bool:
-        if ended.meta.get("chain", 0) >= MAX_TRIGGER_CHAIN:
+        if ended.meta.chain >= MAX_TRIGGER_CHAIN:
             _log.warning(
                 "Run %s starts no '%s': flows are triggering each other in a circle.", ended.id, armed.flow
             )
             return False
-        return bool((ended.meta.get("environment") or DEFAULT_ENVIRONMENT) == armed.environment)
+        return bool((ended.meta.environment or DEFAULT_ENVIRONMENT) == armed.environment)
 
     def _successor(self, armed: Armed, ended: RunRow, occasion: str) -> Draft:
         codec = self._store.codec()
@@ -114,5 +115,5 @@ class Events:
             run_id=armed.run_id(occasion),
             environment=armed.environment,
             trigger="flow",
-            chain=ended.meta.get("chain", 0) + 1,
+            chain=ended.meta.chain + 1,
         )

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from dagy.engine.plan.compiler import compile_plan
 from dagy.engine.plan.definitions import recorded_flow
@@ -16,11 +15,11 @@ from dagy.sdk.loading import flow_today
 from dagy.sdk.resuming import plan_to_continue
 from dagy.server.flows.registered_nodes import node_class_for
 from dagy.server.models.nodes import NodeDefinition
-from dagy.server.programs import Origin
 from dagy.server.snapshots import LaidOut
 from dagy.spec.importing import targets
 from dagy.spec.model import FlowSpec
 from dagy.spec.problems import InvalidFlow, Problem
+from dagy.store.run_meta import RunMeta
 from dagy.store.runs import RunRow
 from dagy.store.store import Store
 
@@ -42,27 +41,28 @@ def attach_registered(spec: FlowSpec, node_types: Mapping[str, NodeDefinition]) 
 
 def plan_of(store: Store, run: RunRow, *, continuing: bool) -> Plan:
     """The plan of a stored run. One that is `continuing` takes today's settings from its flow file."""
-    origin = Origin.of(run)
-    if continuing and not origin.deployment and not _is_python(run):
+    if continuing and not run.meta.deployment and not run.meta.source.flow:
         with suppress(DagyError):  # A draft that is broken just now must not fail the runs that wait.
             if (today := flow_today(run)) and today.spec.name == run.flow:
                 return plan_to_continue(store, run, Flow.from_spec(_completed(today.spec, run)))
     with with_code(store, run, recorded_flow(store, run)) as spec:
-        return plan_to_continue(store, run, Flow.from_spec(spec)) if _is_python(run) else compile_plan(spec)
+        return (
+            plan_to_continue(store, run, Flow.from_spec(spec)) if run.meta.source.flow else compile_plan(spec)
+        )
 
 
 @contextmanager
 def with_code(store: Store, run: RunRow, recorded: FlowSpec) -> Iterator[FlowSpec]:
     """The run's flow, ready to compile inside the block. Raises InvalidFlow."""
-    source, token = run.meta.get("source") or {}, None
-    if snapshot := Origin.of(run).snapshot:
+    source, token = run.meta.source, None
+    if snapshot := run.meta.snapshot:
         copies = LaidOut(store, snapshot)
         for folder in folders_of(recorded):
             copies.link_data(folder)
-        source = source | {"file": str(copies.place_of(Path(source["file"])))}
+        source = replace(source, file=str(copies.place_of(Path(source.file or ""))))
         token = targets.mirror.set(copies.root)
     try:
-        traced = flow_today(replace(run, meta={"source": source})) if _is_python(run) else None
+        traced = flow_today(replace(run, meta=RunMeta(source=source))) if run.meta.source.flow else None
         yield _completed(replace(traced.spec, file=recorded.file) if traced else recorded, run)
     finally:
         if token is not None:
@@ -73,16 +73,13 @@ def folders_of(spec: FlowSpec) -> list[Path]:
     return list(dict.fromkeys([spec.folder, *(flow.folder for _, _, flow in spec.walk())]))
 
 
-def stand_in(org: str, meta: dict[str, Any]) -> RunRow:
+def stand_in(org: str, meta: RunMeta) -> RunRow:
     """A run that is only there to say where a flow's code is."""
     return RunRow("", "", {}, org, meta=meta)
 
 
-def _is_python(run: RunRow) -> bool:
-    return "flow" in (run.meta.get("source") or {})
-
-
 def _completed(spec: FlowSpec, run: RunRow) -> FlowSpec:
-    if problems := attach_registered(spec, Origin.of(run).node_types):
+    stored = run.meta.server.node_types if run.meta.server else {}
+    if problems := attach_registered(spec, {kind: NodeDefinition(**node) for kind, node in stored.items()}):
         raise InvalidFlow(problems)
-    return replace(spec, budget=run.meta["budget"]) if "budget" in run.meta else spec
+    return replace(spec, budget=run.meta.budget) if run.meta.budget else spec

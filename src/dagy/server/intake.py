@@ -72,9 +72,10 @@ class Intake:
                 bound = bind_params(replace(spec, params=open_params), given)
         except InvalidFlow as invalid:
             raise bad_params(invalid) from None
-        meta = {name: value for name, value in (program.meta | meta).items() if value}
         try:
-            run = new_run(self._store, program.definition, bound, run_id=run_id, org=org, meta=meta)
+            run = new_run(
+                self._store, program.definition, bound, run_id=run_id, org=org, meta=program.meta(**meta)
+            )
         except PermanentError as error:  # such as a value that nests too deeply to store
             raise Refusal(422, str(error), field="params") from None
         encoded = run.params | kept
@@ -114,7 +115,7 @@ class Intake:
         except Refusal as refusal:
             if refusal.status >= 500:
                 raise
-            meta = program.meta | {name: value for name, value in details.items() if name != "stored"}
+            meta = program.meta(**{name: value for name, value in details.items() if name != "stored"})
             run = new_run(self._store, program.definition, {}, run_id=run_id, org=org, meta=meta)
             run.error = {"type": "InvalidFlow", "message": str(refusal), "node": None, "traceback": ""}
             return Draft(run, program)

@@ -7,8 +7,8 @@ from collections import Counter
 from typing import Final
 
 from dagy.server.deployments import LOCK, Deployments
-from dagy.server.programs import META_KEY
 from dagy.server.snapshots import folder_of
+from dagy.store.run_meta import RunMeta
 from dagy.store.store import Store
 
 _KEPT_VERSIONS: Final = 10  # of a flow in an environment, however old, to roll back to
@@ -44,5 +44,5 @@ def _spare_versions(store: Store, cutoff: float) -> set[str]:
             flows.add((org, flow))
     for owner in flows:
         for (meta,) in store.database.query("SELECT meta FROM runs WHERE org = ? AND flow = ?", owner):
-            spare.discard(json.loads(meta).get(META_KEY, {}).get("deployment"))
+            spare.discard(RunMeta.from_json(json.loads(meta)).deployment)
     return spare

@@ -11,16 +11,17 @@ from dagy.engine.answers import BadAnswer, SignalRefused
 from dagy.runs.lifecycle import link_rerun, queue_to_resume
 from dagy.runs.signals import cancel_run, send_signal
 from dagy.server.access.tokens import Caller
-from dagy.server.deployments import DEFAULT_ENVIRONMENT, Deployments
+from dagy.server.deployments import Deployments
 from dagy.server.errors import Refusal
 from dagy.server.flows.files import FlowFiles
 from dagy.server.inspector.pool import Inspectors
 from dagy.server.intake import Draft, Intake
 from dagy.server.models.runs import Budget, RerunRequest, RerunStep, RunRequest
-from dagy.server.programs import Origin, Program
+from dagy.server.programs import Program
 from dagy.server.runners.pool import can_run
 from dagy.server.settings import Settings
 from dagy.spec.literals import write_data
+from dagy.store.run_meta import DEFAULT_ENVIRONMENT
 from dagy.store.runs import RunRow, RunState
 from dagy.store.store import Store
 from dagy.values.codec import UnstorableValue
@@ -65,7 +66,7 @@ class RunControl:
                 return draft.run
             run_id = draft.run.id
         earlier = self.get(org, run_id)
-        if earlier.meta.get("request") != fingerprint:
+        if earlier.meta.request != fingerprint:
             message = f"This key started run {run_id} with another request. Use a new key for a new run."
             raise Refusal(422, message, field="Idempotency-Key")
         return earlier
@@ -121,7 +122,7 @@ class RunControl:
         with self._store.database.transaction(sync=True):
             queue_to_resume(self._store, run.id)
             if budget is not None:
-                meta = json.dumps(run.meta | {"budget": budget.model_dump()})
+                meta = json.dumps(run.meta.to_json() | {"budget": budget.model_dump()})
                 self._store.database.execute("UPDATE runs SET meta = ? WHERE num = ?", (meta, run.num))
         self._on_changed(run, False)
         return self._store.runs.get(run.id)
@@ -141,19 +142,18 @@ class RunControl:
 
     def _rerun_draft(self, caller: Caller, earlier: RunRow, request: RerunRequest) -> Draft:
         self._check_is_ours(earlier, "rerun")
-        program, environment = self._as_it_is_now(earlier), earlier.meta.get("environment")
+        program, environment = self._as_it_is_now(earlier), earlier.meta.environment
         draft = self._draft(caller, program, request.params, stored=earlier.params, environment=environment)
         link_rerun(draft.run, earlier, request.from_node)
         return draft
 
     def _as_it_is_now(self, run: RunRow) -> Program:
-        origin, source = Origin.of(run), run.meta["source"]
-        if origin.deployment:
-            environment = run.meta.get("environment") or DEFAULT_ENVIRONMENT
+        if run.meta.deployment:
+            environment = run.meta.environment or DEFAULT_ENVIRONMENT
             active = self._deployments.select(run.org, flow=run.flow, environment=environment, active=1)
-            return self._deployments.program(active[0].id if active else origin.deployment)
-        if source["file"]:
-            in_file = self._flows.in_file(run.org, Path(source["file"]))
+            return self._deployments.program(active[0].id if active else run.meta.deployment)
+        if run.meta.source.file:
+            in_file = self._flows.in_file(run.org, Path(run.meta.source.file))
             for flow in in_file:
                 if flow.name == run.flow or flow.source != "python" or not flow.report.document:
                     return flow.runnable()
@@ -172,7 +172,7 @@ class RunControl:
                 "flow": run.flow,
                 "org": run.org,
                 "parent": run.parent,
-                "meta": run.meta,
+                "meta": run.meta.to_json(),
                 "params": params,
             },
             from_node=request.from_node,

@@ -70,7 +70,7 @@ class Services:
 
     def _queued(self, run: RunRow) -> None:
         self._dispatcher.look()
-        self.metrics.accepted.labels(run.org, run.flow, run.meta.get("trigger", "manual")).inc()
+        self.metrics.accepted.labels(run.org, run.flow, run.meta.trigger or "manual").inc()
         if run.state.ended:
             self._ended(run.id, run.org, run.flow, run.state, 0.0)
 

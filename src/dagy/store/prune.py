@@ -36,7 +36,7 @@ def prune(store: Store, older_than_seconds: float, *, failed: bool = False, dry_
     doomed = {run.id: run for run in runs if run.state in states and (run.ended_at or started) <= cutoff}
     for run in reversed(runs):  # a rerun that can still resume takes results from the runs before it
         if run.id not in doomed and run.state is not RunState.COMPLETED:
-            for earlier in run.meta.get("reuses", ()):
+            for earlier in run.meta.reuses:
                 doomed.pop(earlier, None)
 
     # A running run may have written a blob, or taken a cached result, that its journal does not name yet.

@@ -16,6 +16,7 @@ from dagy.errors import DagyError
 from dagy.store import owners
 from dagy.store.database import Database, StoreError, repeatable
 from dagy.store.journal import Entry, pack_entries, pack_values, unpack_entries, unpack_values
+from dagy.store.run_meta import RunMeta
 
 DEFAULT_ORG = "default"
 _SPAN = 1 << 32  # journal positions for one run
@@ -54,7 +55,7 @@ class RunRow:
     params: dict[str, bytes]
     org: str = DEFAULT_ORG
     parent: str | None = None  # the run that this one reruns
-    meta: dict[str, Any] = field(default_factory=dict)
+    meta: RunMeta = field(default_factory=RunMeta)
     state: RunState = RunState.QUEUED
     num: int = 0
     token: int = 0
@@ -86,7 +87,7 @@ _COLUMNS = (
 def _row(columns: Sequence[Any]) -> RunRow:
     row = RunRow(*columns)
     row.params, row.outputs = unpack_values(columns[2]), unpack_values(columns[-1]) if columns[-1] else {}
-    row.meta, row.error = json.loads(columns[5]), json.loads(columns[-2] or "null")
+    row.meta, row.error = RunMeta.from_json(json.loads(columns[5])), json.loads(columns[-2] or "null")
     row.state, row.cancel_requested = RunState(row.state), bool(row.cancel_requested)
     return row
 
@@ -137,7 +138,7 @@ class Runs:
                 (
                     *(run.id, run.org, run.flow, run.state.value, run.token, run.owner, lease_seconds()),
                     *(run.created_at, run.started_at, run.parent, run.definition),
-                    *(json.dumps(run.meta), pack_values(run.params)),
+                    *(json.dumps(run.meta.to_json()), pack_values(run.params)),
                 ),
             )
             if not created:  # unless by an earlier try, whose commit went unanswered

@@ -23,6 +23,7 @@ from dagy.executors.local import start_thread
 from dagy.runs.lifecycle import new_run, store_run
 from dagy.sdk.tasks import context
 from dagy.spec.model import FlowSpec, NodeSpec, ParamSpec
+from dagy.store.run_meta import RunMeta
 from dagy.store.runs import DEFAULT_ORG, Claim, RunRow, lease_seconds
 from dagy.store.store import Store
 from dagy.values.codec import UnstorableValue, pack
@@ -30,7 +31,6 @@ from dagy.workflow.errors import WorkflowEngineError
 from dagy.workflow.sharing import keys_of
 from dagy.workflow.types import NodeState, NodeStatus, WorkflowNode, WorkflowState
 
-_MARK: Final = "workflow_checkpoints"  # in a run's meta, with the format's version
 _VERSION: Final = 1
 _STEP: Final = "workflow checkpoint"
 
@@ -56,7 +56,7 @@ class Checkpoints:
         definition = Definition.of(FlowSpec(state.workflow_id, nodes, {"start": ParamSpec()}))
         start = self._changes(state.node_states, state.shared_data)
         start["metadata"] = state.metadata if _digest(state.metadata, "the state's metadata") else {}
-        meta = {_MARK: _VERSION, "interval": self._interval}
+        meta = RunMeta(workflow_checkpoints=_VERSION, interval=self._interval)
         run = new_run(store, definition, {"start": start}, meta=meta)
         claim = store_run(store, run, definition, own=True)
         assert claim is not None  # its id is random
@@ -124,15 +124,15 @@ def load(store: Store, workflow_id: str, run_id: str | None) -> WorkflowState | 
     latest = "org = ? AND flow = ? AND meta LIKE ? ORDER BY num DESC LIMIT 1"
     if run_id is not None:
         run = store.runs.get(run_id)
-    elif found := store.runs.select(latest, (DEFAULT_ORG, workflow_id, f'%"{_MARK}"%')):
+    elif found := store.runs.select(latest, (DEFAULT_ORG, workflow_id, '%"workflow_checkpoints"%')):
         run = found[0]
     else:
         return None
-    if run.flow != workflow_id or _MARK not in run.meta:
+    if run.flow != workflow_id or not run.meta.workflow_checkpoints:
         raise WorkflowEngineError(
             f"Run {run.id} holds no checkpoint of workflow {workflow_id}. `dagy runs` lists the runs."
         )
-    if run.meta[_MARK] != _VERSION:
+    if run.meta.workflow_checkpoints != _VERSION:
         raise WorkflowEngineError(
             f"A newer dagy wrote the checkpoints of run {run.id}. Upgrade to read them."
         )
@@ -149,7 +149,7 @@ def load(store: Store, workflow_id: str, run_id: str | None) -> WorkflowState | 
 
 def _origin(run: RunRow, missing: Iterable[str]) -> dict[str, Any]:
     """It sits under one key of `checkpoint_data`, where programs keep things of their own."""
-    return {"run_id": run.id, "interval": run.meta["interval"], "missing": sorted(missing)}
+    return {"run_id": run.id, "interval": run.meta.interval, "missing": sorted(missing)}
 
 
 def interval_of(state: WorkflowState) -> float | None:

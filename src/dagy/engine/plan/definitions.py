@@ -45,8 +45,8 @@ def as_found_today(store: Store, run: RunRow) -> RunRow:
     for name, param in recorded_flow(store, run).params.items():
         if param.type == "path" and isinstance(path := codec.decode(params[name]), Path):
             params[name] = params[name] if move(path) == path else codec.encode(move(path))
-    source = run.meta["source"] | {"file": str(move(Path(run.meta["source"]["file"])))}
-    return replace(run, params=params, meta=run.meta | {"source": source})
+    source = replace(run.meta.source, file=str(move(Path(run.meta.source.file or ""))))
+    return replace(run, params=params, meta=replace(run.meta, source=source))
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,11 +58,11 @@ class _Move:
 
     @classmethod
     def of(cls, store: Store, run: RunRow) -> _Move | None:
-        file, project = (run.meta.get("source") or {}).get("file"), run.meta.get("project")
+        file, project = run.meta.source.file, run.meta.project
         if not file or not project or project == str(store.folder.parent):
             return None
-        move, file = cls(Path(project), store.folder.parent), Path(file)
-        return move if move(file) != file and move(file).is_file() else None
+        move, old = cls(Path(project), store.folder.parent), Path(file)
+        return move if move(old) != old and move(old).is_file() else None
 
     def __call__(self, path: Path) -> Path:
         return self.new / path.relative_to(self.old) if path.is_relative_to(self.old) else path

@@ -24,8 +24,8 @@ class Reuse:
     def __init__(self, store: Store, run: RunRow, own: History) -> None:
         self._cache = store.cache
         self._org = run.org
-        self._reads_cache = not run.meta.get("no_cache")
-        earlier = list(takewhile(bool, map(store.runs.find, run.meta.get("reuses", ()))))
+        self._reads_cache = not run.meta.no_cache
+        earlier = list(takewhile(bool, map(store.runs.find, run.meta.reuses)))
         histories = (History().add(store.runs.read(row)) for row in earlier if row)
         self.has_earlier = bool(earlier)
         self._earlier = next(histories, History())

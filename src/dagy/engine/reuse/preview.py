@@ -36,7 +36,7 @@ def preview(store: Store, run: RunRow, plan: Plan) -> list[Verdict]:
 class _Preview:
     def __init__(self, store: Store, run: RunRow, plan: Plan) -> None:
         facts, surroundings = facts_of(store, run, plan)
-        renewals = run.meta.get("renewals", ())
+        renewals = run.meta.renewals
         self._machine = Machine(plan, run.params, surroundings, {}, previewing=True)
         self._preparer = Preparer(plan, facts, surroundings.secrets, renewals)
         self._reuse = Reuse(store, run, History())

@@ -116,7 +116,7 @@ class _Driver:
         budget = plan.spec.budget.get("tokens")
         self._attempts = Attempts(
             RunEffects(self._ledger, history, Reuse(store, run, history), budget, options.echo),
-            Preparer(plan, facts, surroundings.secrets, run.meta.get("renewals", ())),
+            Preparer(plan, facts, surroundings.secrets, run.meta.renewals),
         )
         self._dispatcher = Dispatcher(self._attempts, options, executor, open_executor)
         self._ledger.launch = self._dispatcher.launch

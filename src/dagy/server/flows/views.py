@@ -29,7 +29,7 @@ def summaries(server: Services, caller: Caller) -> list[FlowSummary]:
             outline = masked(to_document(program.spec), program.secrets)
             listed[deployed.flow] = _common(server, caller.org, deployed.flow, outline) | {
                 "file": None,
-                "source": source_by_suffix(program.source["file"]),
+                "source": source_by_suffix(program.source.file or ""),
                 "read_only": True,
                 "node_count": sum(1 for _ in program.spec.walk()),
                 "valid": True,

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from itertools import filterfalse
 from pathlib import Path
 from types import NoneType, UnionType
@@ -22,7 +23,7 @@ from dagy.server.limits import MAX_FLOW_NODES
 from dagy.server.models import common
 from dagy.server.models.flows import NodePorts, Port
 from dagy.server.models.nodes import NodeDefinition
-from dagy.server.programs import Origin, Program
+from dagy.server.programs import Program
 from dagy.spec import ports
 from dagy.spec.document import to_document
 from dagy.spec.files.flow_file import all_problems, read_document
@@ -32,6 +33,7 @@ from dagy.spec.literals import write_data
 from dagy.spec.model import UNSET, FlowSpec, ParamSpec
 from dagy.spec.problems import InvalidFlow, Problem
 from dagy.store.database import StoreError
+from dagy.store.run_meta import FlowSource, ServedCode
 
 Registered = Mapping[str, NodeDefinition]
 
@@ -42,7 +44,7 @@ _PLAIN_CONTAINERS: Final = (list, dict, Union, UnionType)
 def examine_file(file: Path, registered: Registered) -> FileReport:
     began = time.time_ns()
     text = file.read_bytes().decode(errors="replace")
-    kind, source = source_by_suffix(file), {"file": str(file)}
+    kind, source = source_by_suffix(file), FlowSource(str(file))
     if kind == "python":
         readings = list(_python_flows(file))
     elif kind == "json" and (lowered := _flowgram(text, file)):
@@ -77,32 +79,32 @@ def _flowgram(text: str, file: Path) -> Reading | None:
     return None if spec is None else Reading(spec, [])
 
 
-def _python_flows(file: Path) -> Iterator[tuple[Reading, dict[str, Any]]]:
+def _python_flows(file: Path) -> Iterator[tuple[Reading, FlowSource]]:
     try:
         flows = flows_in(file)
     except InvalidFlow as invalid:
-        yield Reading(None, invalid.problems), {}
+        yield Reading(None, invalid.problems), FlowSource()
         return
     for name, flow in {id(flow): (name, flow) for name, flow in flows.items()}.values():
         yield _traced(flow, name, file)
 
 
-def _traced(flow: Flow, name: str, file: Path) -> tuple[Reading, dict[str, Any]]:
+def _traced(flow: Flow, name: str, file: Path) -> tuple[Reading, FlowSource]:
     try:
-        return Reading(flow.spec, []), source_of(flow, flow.spec) | {"file": str(file), "flow": name}
+        return Reading(flow.spec, []), replace(source_of(flow, flow.spec), file=str(file), flow=name)
     except InvalidFlow as invalid:
         problems = invalid.problems
     except Exception as error:  # Tracing runs the flow's function.
         problems = [
             Problem("bad-flow", f"{type(error).__name__}: {error}", "Fix the flow's function.", file=file)
         ]
-    return Reading(None, problems), {"flow": flow.settings.get("name", flow.__name__)}
+    return Reading(None, problems), FlowSource(flow=flow.settings.get("name", flow.__name__))
 
 
-def examine(reading: Reading, source: dict[str, Any], registered: Registered, unnamed: str) -> FlowReport:
+def examine(reading: Reading, source: FlowSource, registered: Registered, unnamed: str) -> FlowReport:
     spec = reading.spec
     if spec is None:
-        return FlowReport(name=source.get("flow", unnamed), problems=_shown(reading.problems))
+        return FlowReport(name=source.flow or unnamed, problems=_shown(reading.problems))
     try:
         attach_subflows(spec)
         if (count := sum(1 for _ in spec.walk())) > MAX_FLOW_NODES:
@@ -136,7 +138,7 @@ def examine(reading: Reading, source: dict[str, Any], registered: Registered, un
             record=definition.text,
             secrets=report.secrets,
             source=source,
-            origin=Origin(node_types=used),
+            origin=ServedCode(node_types={kind: node.model_dump(mode="json") for kind, node in used.items()}),
             has_python_params=_needs_classes(spec),
         )
     return report

@@ -24,7 +24,7 @@ from dagy.server.flow_code import plan_of, stand_in, with_code
 from dagy.server.inspector.flow_reports import examine, examine_file
 from dagy.server.limits import MAX_FLOW_NODES
 from dagy.server.models.nodes import NodeDefinition
-from dagy.server.programs import Origin, Program
+from dagy.server.programs import Program
 from dagy.spec.document import to_document
 from dagy.spec.files.editing import update_text
 from dagy.spec.files.flow_file import read_document
@@ -34,6 +34,7 @@ from dagy.spec.literals import read_data, unwrap
 from dagy.spec.model import UNSET, ParamSpec
 from dagy.spec.params import bind_params
 from dagy.spec.problems import InvalidFlow, Problem
+from dagy.store.run_meta import FlowSource, RunMeta, ServedCode
 from dagy.store.runs import RunRow
 from dagy.store.store import Store, open_store
 
@@ -57,7 +58,7 @@ class Questions:
 
     def check(self, written: Written, file: str, registered: list[Any]) -> Any:
         """A flow that is not saved. `file` is where its relative paths start from."""
-        report = examine(read(written, Path(file)), {"file": None}, _by_type(registered), Path(file).stem)
+        report = examine(read(written, Path(file)), FlowSource(), _by_type(registered), Path(file).stem)
         return report.model_dump(mode="json")
 
     def parse(self, text: str, name: str) -> Any:
@@ -94,7 +95,7 @@ class Questions:
     def bind(self, program: Any, given: Any, kept: list[str]) -> dict[str, str]:
         """Encoded values for the parameters but those `kept`, each of the class that it is annotated as."""
         held = Program.model_validate(program)
-        with with_code(self._store, stand_in(self._org, held.meta), held.spec) as spec:
+        with with_code(self._store, stand_in(self._org, held.meta()), held.spec) as spec:
             params = {name: param for name, param in spec.params.items() if name not in kept}
             try:
                 values = {
@@ -109,7 +110,11 @@ class Questions:
 
     def recorded_program(self, run_id: str) -> Any:
         run = self._store.runs.get(run_id)
-        facts = {"source": run.meta["source"], "origin": Origin.of(run), "has_python_params": True}
+        facts = {
+            "source": run.meta.source,
+            "origin": run.meta.server or ServedCode(),
+            "has_python_params": True,
+        }
         return Program.of(recorded_flow(self._store, run)).model_copy(update=facts).model_dump(mode="json")
 
     def check_resume(self, run_id: str) -> None:
@@ -119,7 +124,7 @@ class Questions:
 
     def preview_rerun(self, program: Any, run: dict[str, Any], from_node: str | None, listed: bool) -> Any:
         params = {name: base64.b64decode(value) for name, value in run["params"].items()}
-        row = replace(RunRow(**run), params=params)
+        row = replace(RunRow(**run), params=params, meta=RunMeta.from_json(run["meta"]))
         with with_code(self._store, row, Program.model_validate(program).spec) as spec:
             plan = compile_plan(spec)
         if from_node is not None:

@@ -79,7 +79,8 @@ def run_task(caller: Editor, server: Server, request: TaskRequest) -> TaskName:
     spec.file = server.settings.folder_of(caller.org) / _NAME  # so that module:Class is looked for beside it
     program = Program.of(spec)
     own_types = {kind for _, node, _ in spec.walk() if (kind := written_type(node)) != node.type}
-    program.origin.node_types = server.catalogue.among(caller.org, filter(str.isprintable, own_types))
+    used = server.catalogue.among(caller.org, filter(str.isprintable, own_types))
+    program.origin.node_types = {kind: node.model_dump(mode="json") for kind, node in used.items()}
     draft = server.intake.draft(caller.org, program, inputs, trigger=_NAME, problems=problems)
     if problems:
         draft.run.error = {
@@ -135,7 +136,7 @@ def _problems(document: Any, inputs: dict[str, Any]) -> list[str]:
 
 def _task(server: Server, org: str, task_id: str) -> RunRow:
     run = server.store.runs.find(task_id)
-    if run is None or run.org != org or run.meta.get("trigger") != _NAME:
+    if run is None or run.org != org or run.meta.trigger != _NAME:
         raise Refusal(
             404, f"There is no task '{task_id}'. Use an id that /api/task/run gave.", field="taskID"
         )

@@ -29,7 +29,6 @@ from dagy.server.models.runs import (
     Usage,
     Waiting,
 )
-from dagy.server.programs import META_KEY
 from dagy.spec.document import to_document
 from dagy.spec.problems import suggest
 from dagy.store.runs import RunRow
@@ -61,13 +60,13 @@ def summary(run: RunRow) -> RunSummary:
             "run_id": run.id,
             "flow": run.flow,
             "state": run.state.value,
-            "trigger": run.meta.get("trigger", "manual"),
-            "environment": run.meta.get("environment"),
-            "version": run.meta.get(META_KEY, {}).get("version"),
+            "trigger": run.meta.trigger or "manual",
+            "environment": run.meta.environment,
+            "version": run.meta.server and run.meta.server.version,
             "created_at": moment(run.created_at),
             "started_at": moment(run.started_at),
             "finished_at": moment(run.ended_at),
-            "scheduled_at": run.meta.get("scheduled_at"),
+            "scheduled_at": run.meta.scheduled_at,
             "error": run.error,
             "rerun_of": run.parent,
         }

@@ -1,6 +1,5 @@
 """A runner's compiled plans, each kept until a file behind it changes."""
 
-import json
 import sys
 import threading
 import time
@@ -10,7 +9,6 @@ from dagy.engine.plan.model import Plan
 from dagy.executors.process.project import loaded_files
 from dagy.server.flow_code import folders_of, plan_of
 from dagy.server.flows.file_stamps import Stamps, stamps_of, unchanged
-from dagy.server.programs import META_KEY, Origin
 from dagy.server.snapshots import LaidOut
 from dagy.store.runs import Claim, RunRow
 from dagy.store.store import Store
@@ -29,7 +27,7 @@ class Plans:
 
     def for_claim(self, claim: Claim) -> Plan:
         run, continuing = claim.run, claim.entries > 0
-        key = json.dumps([run.definition, continuing, *map(run.meta.get, (META_KEY, "source", "budget"))])
+        key = repr([run.definition, continuing, run.meta.server, run.meta.source, run.meta.budget])
         with self._lock:
             if len(sys.modules) != self._module_count:  # A task may import a helper when it runs.
                 self._watch(loaded_files())
@@ -52,6 +50,6 @@ class Plans:
 
     def _offer_copies(self, run: RunRow, plan: Plan) -> None:
         """Inline code imports by the path that its worker inherits. A runner serves only one snapshot."""
-        if snapshot := Origin.of(run).snapshot:
+        if snapshot := run.meta.snapshot:
             places = map(LaidOut(self._store, snapshot).place_of, folders_of(plan.spec))
             sys.path.extend(place for place in map(str, places) if place not in sys.path)

@@ -22,8 +22,8 @@ from typing import Any, Final
 
 from dagy.errors import DagyError
 from dagy.server.child_process import Child, Message
-from dagy.server.programs import META_KEY
 from dagy.server.settings import Settings
+from dagy.store.run_meta import RunMeta
 from dagy.store.runs import lease_seconds
 from dagy.store.store import Store
 
@@ -47,11 +47,11 @@ class Due:
     org: str
     flow: str
     crashes: int
-    meta: dict[str, Any]
+    meta: RunMeta
 
     @property
     def code(self) -> tuple[str, str]:
-        return self.org, self.meta.get(META_KEY, {}).get("snapshot") or os.path.dirname(_file(self.meta))
+        return self.org, self.meta.snapshot or os.path.dirname(self.meta.source.file or "")
 
 
 @dataclass(eq=False)
@@ -71,13 +71,9 @@ class _Runner:
         return not (self.retiring or has_suspect or (self.silence or 0) > _SILENT_SECONDS)
 
 
-def can_run(settings: Settings, meta: dict[str, Any]) -> bool:
+def can_run(settings: Settings, meta: RunMeta) -> bool:
     """A run that was started elsewhere is taken up only if its flow is in the served folder."""
-    return META_KEY in meta or Path(_file(meta)).is_relative_to(settings.folder)
-
-
-def _file(meta: dict[str, Any]) -> str:
-    return (meta.get("source") or {}).get("file") or ""
+    return bool(meta.server) or Path(meta.source.file or "").is_relative_to(settings.folder)
 
 
 class Dispatcher:
@@ -224,18 +220,20 @@ class Dispatcher:
         )
         running = self._store.runs.select("ended_at IS NULL AND state = 'running' ORDER BY num")
         orphans = [run for run in running if run.id not in self._assigned and not run.has_live_owner]
-        return self._ours([(r.id, r.org, r.flow, r.crashes + 1, json.dumps(r.meta)) for r in orphans] + rows)
+        return self._ours(
+            [(r.id, r.org, r.flow, r.crashes + 1, json.dumps(r.meta.to_json())) for r in orphans] + rows
+        )
 
     def _ours(self, rows: list[tuple[Any, ...]]) -> list[Due]:
         unseen = (row for row in rows if row[0] not in self._assigned and row[0] not in self._foreign)
-        runs = [Due(row[0], row[1], row[2], row[3], json.loads(row[4])) for row in unseen]
+        runs = [Due(row[0], row[1], row[2], row[3], RunMeta.from_json(json.loads(row[4]))) for row in unseen]
         self._foreign.update(run.id for run in runs if not can_run(self._settings, run.meta))
         return [run for run in runs if run.id not in self._foreign]
 
     def _offer(self, run: Due) -> bool:
         if (run.org, run.flow) in self._at_limit:
             return False
-        if limit := run.meta.get("limit"):
+        if limit := run.meta.limit:
             here = Counter((r.org, r.flow) for runner in self._runners for r in runner.runs.values())
             if here[run.org, run.flow] >= limit:
                 return False

@@ -101,7 +101,7 @@ class Runner:
         """None if the run has ended, or its flow has as many running as it allows."""
         runs, claim = self._store.runs, None
         run = runs.get(run_id)
-        if not (limit := run.meta.get("limit")):
+        if not (limit := run.meta.limit):
             return runs.claim(run_id)
         try:
             with self._store.database.transaction(lock=f"runs of {run.org}/{run.flow}"):
@@ -110,7 +110,7 @@ class Runner:
                 holders = {
                     other.id
                     for other in runs.select(condition, (run.org, run.flow))
-                    if "limit" in other.meta or other.has_live_owner
+                    if other.meta.limit or other.has_live_owner
                 }
                 if run_id in holders or len(holders) < limit:
                     claim = runs.claim(run_id)
