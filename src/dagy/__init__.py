@@ -5,8 +5,7 @@ from dagy.engine.answers import SignalRefused
 from dagy.errors import DagyError
 from dagy.runs.views import Run
 from dagy.sdk.catalogue import first, loop, node
-from dagy.sdk.flows import flow
-from dagy.sdk.loading import load
+from dagy.sdk.flows import flow, load
 from dagy.sdk.runs import RunFailed, RunWaiting, arun, cancel, get_run, rerun, resume, run, signal
 from dagy.sdk.tasks import context, task
 from dagy.sdk.tracing import expr, secret, unless, when

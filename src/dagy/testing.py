@@ -37,7 +37,7 @@ def run(
     gets the node's inputs and gives that value. `signals` maps a path, with or without indexes, to
     its answer.
     """
-    plan = compile_plan(as_flow(flow).fresh_spec())  # a plan of its own, which may be changed
+    plan = compile_plan(as_flow(flow).graph().spec)  # a plan of its own, which may be changed
     for address, stand_in in (replace or {}).items():
         _stand_in(plan, address, stand_in)
     store = Store(MEMORY)

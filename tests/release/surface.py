@@ -13,10 +13,10 @@ import dagy
 from dagy.cli.app import build_app
 from dagy.nodes import node_registry
 from dagy.runs.views import NodeRecord
-from dagy.sdk.flows import Flow, FlowOptions
+from dagy.sdk.flows import Flow
+from dagy.sdk.options import FlowOptions, NodeOptions
 from dagy.sdk.refs import Ref
 from dagy.sdk.tasks import Task
-from dagy.sdk.tracing import NodeOptions
 from dagy.server.app import Api
 
 RECORD = Path(__file__).with_name("surface.json")

@@ -7,6 +7,8 @@ import contextvars
 import enum
 import functools
 import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import date
 from typing import TYPE_CHECKING
@@ -80,6 +82,37 @@ def test_a_flow_that_reads_its_surroundings_sees_them_anew_in_each_run(tmp_path,
         monkeypatch.setenv("REGION", name)
         (tmp_path / f"{name}.txt").touch()
         assert (outer(), listing()) == (name, files)
+
+
+def test_concurrent_callers_each_run_the_graph_that_they_traced():
+    tenant, together = contextvars.ContextVar("tenant"), threading.Barrier(8, timeout=60)
+
+    @dagy.flow
+    def inner():
+        mine = tenant.get()
+        together.wait()
+        return {"tenant": echo(mine)} if mine % 2 else echo(mine)
+
+    async def outer():
+        return inner()
+
+    async def call(flow, number):
+        tenant.set(number)
+        return await flow()
+
+    async def callers():
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(8))
+        return await asyncio.gather(*map(functools.partial(call, dagy.flow(outer)), range(8)))
+
+    assert asyncio.run(callers()) == [{"tenant": n} if n % 2 else n for n in range(8)]
+
+
+def test_a_graph_that_was_looked_at_is_not_the_one_that_runs_later():
+    tenant = contextvars.ContextVar("tenant", default="first")
+    flow = dagy.flow(lambda: echo(tenant.get()))
+    assert flow.spec.nodes["echo"].inputs == {"value": "first"}
+    tenant.set("second")
+    assert flow() == "second"
 
 
 def test_a_flow_that_only_calls_tasks_is_compiled_once():

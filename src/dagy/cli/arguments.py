@@ -15,8 +15,8 @@ import typer
 
 from dagy.errors import DagyError
 from dagy.fingerprints.user_code import is_library_file
-from dagy.sdk.flows import Flow
-from dagy.sdk.loading import load
+from dagy.sdk.base_flow import BaseFlow
+from dagy.sdk.loading import flow_at
 from dagy.spec.model import FlowSpec
 from dagy.spec.params import parse_param
 from dagy.spec.problems import InvalidFlow, MalformedFile, Problem, shown
@@ -46,10 +46,10 @@ ParamsFile = Annotated[
 ]
 
 
-def checked_flow(path: str) -> tuple[Flow, list[Problem]]:
+def checked_flow(path: str) -> tuple[BaseFlow, list[Problem]]:
     """A flow with all its problems. Raises InvalidFlow if there is no flow to give."""
     with loading_flows():
-        flow = load(path)
+        flow = flow_at(path).pinned()
         return flow, validate(flow.spec)
 
 

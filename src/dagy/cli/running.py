@@ -103,7 +103,7 @@ def rerun(
     with Terminal(as_json) as terminal:
         store, earlier = find_run(place, name)
         with loading_flows():
-            flow = launching.current_flow(store, earlier)
+            flow = launching.current_flow(store, earlier).pinned()
             spec = flow.spec
         params = given_params(spec, pairs, params_file)
         planned = launching.Rerun(store, earlier, flow, params, from_node)

@@ -8,8 +8,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self, Unpack
 
+from dagy.sdk.options import NodeOptions, check_options
 from dagy.sdk.refs import FlowDefinitionError, Ref
-from dagy.sdk.tracing import NodeOptions, Trace, check_options
+from dagy.sdk.tracing import Trace
 from dagy.spec.model import NodeSpec
 
 
@@ -27,7 +28,7 @@ class NodeMaker(ABC):
     @abstractmethod
     def _result(self, trace: Trace, node_id: str, node: NodeSpec, mapped: bool) -> Ref: ...
 
-    def options(self, **options: Unpack[NodeOptions]) -> Self:
+    def options(self, /, **options: Unpack[NodeOptions]) -> Self:
         """A copy with other options, such as `id`, `after` or `retries`."""
         check_options(options, NodeOptions.__annotations__)
         adjusted = copy.copy(self)

@@ -9,9 +9,10 @@ from dagy.nodes.base import FlowNode
 from dagy.nodes.connectors import ConnectorDirection
 from dagy.nodes.registry import node_registry
 from dagy.sdk.callables import NodeMaker
+from dagy.sdk.options import NodeOptions, check_options
 from dagy.sdk.refs import FlowDefinitionError, Ref
 from dagy.sdk.tasks import module_name
-from dagy.sdk.tracing import NodeOptions, Trace, check_options, inside, tracing
+from dagy.sdk.tracing import Trace, inside, tracing
 from dagy.spec.model import UNSET, NodeSpec
 from dagy.spec.ports import ports_of
 from dagy.spec.problems import InvalidFlow
@@ -30,7 +31,7 @@ class CatalogueNode(NodeMaker):
         self.node_options = {name: config[name] for name in names}
         self._config = {name: value for name, value in config.items() if name not in names}
 
-    def __call__(self, *args: Any, **inputs: Any) -> Any:
+    def __call__(self, /, *args: Any, **inputs: Any) -> Any:
         """Add the node with these inputs. Gives its first output; `.port(name)` on that gives another."""
         return self._add(tracing(f"The node {self.__name__}"), args, inputs)
 

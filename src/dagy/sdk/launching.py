@@ -19,7 +19,7 @@ from dagy.errors import DagyError
 from dagy.runs.lifecycle import claim_to_resume, link_rerun, new_run, queue_to_resume, store_run
 from dagy.runs.signals import send_signal
 from dagy.runs.views import Run
-from dagy.sdk.flows import Flow
+from dagy.sdk.base_flow import BaseFlow
 from dagy.sdk.loading import flow_today, remember, source_of
 from dagy.sdk.resuming import changed_nodes, has_same_wiring, plan_to_continue
 from dagy.spec.params import bind_params
@@ -36,7 +36,7 @@ class RunConflict(DagyError):
 
 def start(
     store: Store,
-    flow: Flow,
+    flow: BaseFlow,
     params: Mapping[str, Any] | None,
     options: Options,
     *,
@@ -59,7 +59,7 @@ def resume(
     store: Store,
     run: RunRow,
     options: Options,
-    flow: Flow | None = None,
+    flow: BaseFlow | None = None,
     meta: RunMeta | None = None,
 ) -> Run:
     if run.state is RunState.COMPLETED:
@@ -117,7 +117,7 @@ class Rerun:
         self,
         store: Store,
         earlier: RunRow,
-        flow: Flow | None = None,
+        flow: BaseFlow | None = None,
         params: Mapping[str, Any] | None = None,
         from_node: str | None = None,
         meta: RunMeta | None = None,
@@ -157,18 +157,18 @@ def _check_iteration(store: Store, run: RunRow, path: str) -> None:
             raise DagyError(f"Run {run.id} has no iteration '{iteration}'. `dagy show {run.id}` lists them.")
 
 
-def current_flow(store: Store, run: RunRow) -> Flow:
+def current_flow(store: Store, run: RunRow) -> BaseFlow:
     """The run's flow as it is now or, if its source is gone, as it was recorded."""
     if (flow := flow_today(as_found_today(store, run))) is None:
         _log.warning(
             "The source of flow '%s' cannot be found, so it is wired as in run %s.", run.flow, run.id
         )
-    return flow or Flow.from_spec(recorded_flow(store, run))
+    return flow or BaseFlow.from_spec(recorded_flow(store, run))
 
 
 def _new_run(
     store: Store,
-    flow: Flow,
+    flow: BaseFlow,
     plan: Plan,
     params: Mapping[str, Any],
     run_id: str | None,
@@ -182,7 +182,7 @@ def _new_run(
     return new_run(store, plan.definition, bound, run_id=run_id, meta=meta, secrets=secrets)
 
 
-def _own_and_drive(store: Store, run: RunRow, flow: Flow, plan: Plan, options: Options) -> Run | None:
+def _own_and_drive(store: Store, run: RunRow, flow: BaseFlow, plan: Plan, options: Options) -> Run | None:
     claim = store_run(store, run, plan.definition, own=True)
     if claim is None:
         return None

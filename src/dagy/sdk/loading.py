@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from dagy.sdk.flows import Flow
+from dagy.sdk.base_flow import BaseFlow
 from dagy.sdk.tasks import module_name
 from dagy.spec.importing.targets import import_file, import_target
 from dagy.spec.model import FlowSpec
@@ -18,14 +18,13 @@ from dagy.spec.problems import InvalidFlow, Problem, short_path, suggest
 from dagy.store.run_meta import FlowSource
 from dagy.store.runs import RunRow
 
-FlowLike = Flow | FlowSpec | str | os.PathLike[str]
+FlowLike = BaseFlow | FlowSpec | str | os.PathLike[str]
 
 _MOST_REMEMBERED = 1000
-_unnamed: OrderedDict[tuple[str, float], Flow] = OrderedDict()  # flows that only this process can find
+_unnamed: OrderedDict[tuple[str, float], BaseFlow] = OrderedDict()  # flows that only this process can find
 
 
-def load(path: str | os.PathLike[str]) -> Flow:
-    """Read a YAML or JSON flow file, a FlowGram document, `file.py` or `file.py:flow`."""
+def flow_at(path: str | os.PathLike[str]) -> BaseFlow:
     text = os.fspath(path)
     file, marker, name = text.rpartition(".py:")
     if marker and name.isidentifier():
@@ -37,38 +36,38 @@ def load(path: str | os.PathLike[str]) -> Flow:
 
     spec = read_file(text) or read_flow(text)
     bind_own_types(spec)
-    return Flow.from_spec(spec)
+    return BaseFlow.from_spec(spec)
 
 
-def as_flow(given: FlowLike) -> Flow:
-    if isinstance(given, Flow):
+def as_flow(given: FlowLike) -> BaseFlow:
+    if isinstance(given, BaseFlow):
         return given
     if isinstance(given, FlowSpec):
-        return Flow.from_spec(given)
+        return BaseFlow.from_spec(given)
     if isinstance(given, str | os.PathLike):
-        return load(given)
+        return flow_at(given)
     cause = f"{getattr(given, '__name__', type(given).__name__)} is not a flow"
     raise InvalidFlow(
         [Problem("not-a-flow", cause, "Give a function marked with @dagy.flow, or a file's path.")]
     )
 
 
-def flows_in(file: Path) -> dict[str, Flow]:
+def flows_in(file: Path) -> dict[str, BaseFlow]:
     """The flows that a Python file defines, or failing those, the ones that it imports."""
     module = import_file(file)
-    found = {name: value for name, value in vars(module).items() if isinstance(value, Flow)}
+    found = {name: value for name, value in vars(module).items() if isinstance(value, BaseFlow)}
     return {name: flow for name, flow in found.items() if _is_defined_in(module, flow)} or found
 
 
-def _is_defined_in(module: ModuleType, flow: Flow) -> bool:
+def _is_defined_in(module: ModuleType, flow: BaseFlow) -> bool:
     if flow.function is None:
         return str(flow.spec.file) == module.__file__
     return flow.__module__ == module.__name__
 
 
-def _pick(file: Path, name: str | None) -> Flow:
+def _pick(file: Path, name: str | None) -> BaseFlow:
     flows = flows_in(file)
-    if name is not None and isinstance(chosen := getattr(import_file(file), name, None), Flow):
+    if name is not None and isinstance(chosen := getattr(import_file(file), name, None), BaseFlow):
         return chosen
     if name is None and len(flows) > 1:  # the one that is no other's sub-flow
         inner = {
@@ -92,9 +91,10 @@ def _pick(file: Path, name: str | None) -> Flow:
     raise InvalidFlow([Problem("no-flow", cause, fix, file=file.absolute())])
 
 
-def source_of(flow: Flow, spec: FlowSpec) -> FlowSource:
+def source_of(flow: BaseFlow, spec: FlowSpec) -> FlowSource:
     """What a run records so that its flow can be found again."""
     source = FlowSource(str(spec.file) if spec.file else None)
+    flow = flow.unpinned()
     if (function := flow.function) is not None:
         names, name = getattr(function, "__globals__", {}), function.__qualname__
         if names.get(name) is not flow:  # such as `job = make_flow()`
@@ -103,28 +103,28 @@ def source_of(flow: Flow, spec: FlowSpec) -> FlowSource:
     return source
 
 
-def remember(run: RunRow, flow: Flow) -> None:
+def remember(run: RunRow, flow: BaseFlow) -> None:
     source = run.meta.source
     if not source.file or source.flow:
-        _unnamed[run.id, run.created_at] = flow
+        _unnamed[run.id, run.created_at] = flow.unpinned()
         if len(_unnamed) > _MOST_REMEMBERED:
             _unnamed.popitem(last=False)
 
 
-def flow_today(run: RunRow) -> Flow | None:
+def flow_today(run: RunRow) -> BaseFlow | None:
     """The run's flow as it is now, if it can be found."""
     source = run.meta.source
     file, name = Path(source.file) if source.file else None, source.flow
     held = _unnamed.get((run.id, run.created_at))
     if name is None:
-        return load(file) if file and file.is_file() else held
+        return flow_at(file) if file and file.is_file() else held
     module = source.module or ""  # a flow from `to_flow` has no function, and so no module
-    if name.isidentifier() and isinstance(found := _named_flow(module, name, file, held), Flow):
+    if name.isidentifier() and isinstance(found := _named_flow(module, name, file, held), BaseFlow):
         return held if _may_be_another(found, name, held) else found
     return held
 
 
-def _may_be_another(found: Flow, name: str, held: Flow | None) -> bool:
+def _may_be_another(found: BaseFlow, name: str, held: BaseFlow | None) -> bool:
     """A variable, unlike a `def`, may hold one flow after another, as in `for n in ...: job = make(n)`."""
     function: Any = found.function
     if function is None or function.__qualname__ == name:
@@ -135,7 +135,7 @@ def _may_be_another(found: Flow, name: str, held: Flow | None) -> bool:
     return bool(function.__qualname__ != own.__qualname__ or function.__code__ is own.__code__)
 
 
-def _named_flow(module: str, name: str, file: Path | None, held: Flow | None) -> Any:
+def _named_flow(module: str, name: str, file: Path | None, held: BaseFlow | None) -> Any:
     names = getattr(held.function, "__globals__", {}) if held else {}
     if names and not type(names.get("__loader__")).__module__.startswith("dagy."):
         return names.get(name)  # the program's own module, or a notebook: what it has is what is current

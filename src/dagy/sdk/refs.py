@@ -4,16 +4,11 @@ from __future__ import annotations
 
 import json
 from collections.abc import Generator, Iterator
-from typing import TYPE_CHECKING, Any, NoReturn, get_args, get_origin
+from typing import Any, NoReturn, get_args, get_origin
 
 from dagy.errors import DagyError
-from dagy.spec.model import Verbatim
-from dagy.values.codec import pack
 
-if TYPE_CHECKING:
-    from dagy.sdk.tracing import Trace
-
-_PLAIN = (type(None), bool, int, float)
+SCALARS = (type(None), bool, int, float)
 
 
 class FlowDefinitionError(DagyError, TypeError):
@@ -27,13 +22,13 @@ class Ref:
 
     def __init__(
         self,
-        trace: Trace | None,
+        trace: object,
         source: str,
         edge: str | None = None,
         annotation: Any = Any,
         fields: tuple[str, ...] = (),
     ) -> None:
-        self._trace = trace
+        self._trace = trace  # of the flow or loop in which it can be used
         self._source = source  # as an expression
         self._edge = edge  # `node` or `node.port`, for `after`
         self._annotation = annotation
@@ -118,32 +113,6 @@ def refs_in(value: Any) -> Iterator[Ref]:
             yield from refs_in(pair)
 
 
-def setting_of(value: Any, trace: Trace, *, dead_is_null: bool = False) -> Any:
-    """A Python value, with any references in it, as a flow file would hold it."""
-    kind = type(value)
-    if kind is Ref:
-        if value._trace is not trace:
-            trace.check_reach(value)
-        if value._fields:
-            return {name: setting_of(value.port(name), trace) for name in value._fields}
-        return f"${{{{ {value._source} }}}}"
-    if kind is str:
-        return Verbatim(value) if "${{" in value else value
-    if kind in _PLAIN:
-        return value
-    if kind is list:
-        return [setting_of(item, trace, dead_is_null=dead_is_null) for item in value]
-    if kind is dict and all(type(key) is str for key in value):
-        return {key: setting_of(item, trace, dead_is_null=dead_is_null) for key, item in value.items()}
-    refs = list(refs_in(value))
-    if not refs:
-        pack(value)  # raises now, while the node can still be named
-        return Verbatim(value)
-    for ref in refs:
-        trace.check_reach(ref)
-    return f"${{{{ {source_of(value, dead_is_null)} }}}}"
-
-
 def source_of(value: Any, dead_is_null: bool = False) -> str:
     """A Python value as an expression."""
     kind = type(value)
@@ -151,7 +120,7 @@ def source_of(value: Any, dead_is_null: bool = False) -> str:
         return f"({value._source} | default(none))" if dead_is_null else str(value._source)
     if kind is str:
         return json.dumps(value, ensure_ascii=False)
-    if kind in _PLAIN:
+    if kind in SCALARS:
         return repr(value) if kind is not float or value - value == 0 else f"('{value}' | float)"
     if kind in (list, tuple):
         items = "".join(f"{source_of(item, dead_is_null)}, " for item in value)

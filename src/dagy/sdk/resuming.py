@@ -10,7 +10,7 @@ from dagy.engine.plan.compiler import compile_plan
 from dagy.engine.plan.definitions import recorded_flow
 from dagy.engine.plan.model import Plan
 from dagy.engine.reuse.keys import CODE, code_digests
-from dagy.sdk.flows import Flow
+from dagy.sdk.base_flow import BaseFlow
 from dagy.spec.expressions.templates import ExpressionError, parse_config, references
 from dagy.spec.literals import write_setting
 from dagy.spec.model import TASK_OPTIONS, UNSET, FlowSpec, NodeSpec
@@ -33,10 +33,10 @@ _WIRING = (
 )
 
 
-def plan_to_continue(store: Store, run: RunRow, today: Flow | None) -> Plan:
+def plan_to_continue(store: Store, run: RunRow, today: BaseFlow | None) -> Plan:
     spec = recorded_flow(store, run)
     if today is not None:
-        _refresh(spec, today.spec)
+        _refresh(spec, today.graph().spec)
     try:
         return compile_plan(spec)
     except InvalidFlow as invalid:

@@ -15,7 +15,7 @@ from dagy.nodes.execution import NodeState
 from dagy.runs.signals import cancel_run
 from dagy.runs.views import Run
 from dagy.sdk import launching
-from dagy.sdk.flows import Flow
+from dagy.sdk.base_flow import BaseFlow
 from dagy.sdk.loading import FlowLike, as_flow
 from dagy.spec.importing.modules import stop_if_importing
 from dagy.store.run_meta import RunMeta
@@ -166,15 +166,21 @@ def get_run(run_id: str, *, store: StoreAddress = None) -> Run:
     return Run(opened, opened.runs.get(run_id))
 
 
-def call(flow: Flow, params: Mapping[str, Any]) -> Any:
+def call(flow: BaseFlow, params: Mapping[str, Any]) -> Any:
+    stop_if_importing()
+    flow = flow.pinned()
     return _returned(flow, run(flow, params))
 
 
-async def acall(flow: Flow, params: Mapping[str, Any]) -> Any:
+async def acall(flow: BaseFlow, params: Mapping[str, Any]) -> Any:
+    import asyncio
+
+    stop_if_importing()
+    flow = await asyncio.to_thread(flow.pinned)
     return _returned(flow, await arun(flow, params))
 
 
-def _returned(flow: Flow, finished: Run) -> Any:
+def _returned(flow: BaseFlow, finished: Run) -> Any:
     if finished.state is RunState.COMPLETED:
         return flow.returned(finished.outputs)
     raise RunWaiting(finished) if finished.state is RunState.WAITING else RunFailed(finished)

@@ -13,8 +13,9 @@ from dagy.errors import DagyError
 from dagy.executors.context import current_attempt
 from dagy.nodes.execution import ExecutionContext
 from dagy.sdk.callables import NodeMaker, definitions, positional_names
+from dagy.sdk.options import TaskOptions, check_options
 from dagy.sdk.refs import FlowDefinitionError, Ref
-from dagy.sdk.tracing import Limits, Trace, check_options, current_trace
+from dagy.sdk.tracing import Trace, current_trace
 from dagy.spec.model import NodeSpec
 from dagy.spec.ports import ports_of
 
@@ -23,7 +24,7 @@ R = TypeVar("R")
 
 
 class Task(NodeMaker, Generic[P, R]):
-    def __init__(self, function: Callable[P, R], options: Limits) -> None:
+    def __init__(self, function: Callable[P, R], options: TaskOptions) -> None:
         if not callable(function):
             raise FlowDefinitionError("@dagy.task takes its options by name, as in @dagy.task(retries=3).")
         self.__name__ = type(function).__name__
@@ -35,7 +36,7 @@ class Task(NodeMaker, Generic[P, R]):
         self._returns: Any = None
         definitions.count += 1
 
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         trace = current_trace.get()
         if trace is None:
             return self.plain_function(*args, **kwargs)
@@ -84,12 +85,12 @@ def module_name(function: Any) -> str:
 
 
 @overload
-def task(function: Callable[P, R], /, **options: Unpack[Limits]) -> Task[P, R]: ...
+def task(function: Callable[P, R], /, **options: Unpack[TaskOptions]) -> Task[P, R]: ...
 @overload
-def task(**options: Unpack[Limits]) -> Callable[[Callable[P, R]], Task[P, R]]: ...
-def task(function: Any = None, /, **options: Unpack[Limits]) -> Any:
+def task(**options: Unpack[TaskOptions]) -> Callable[[Callable[P, R]], Task[P, R]]: ...
+def task(function: Any = None, /, **options: Unpack[TaskOptions]) -> Any:
     """Make a function usable as a node. Its parameters are its inputs, and its result the port `output`."""
-    check_options(options, Limits.__annotations__)
+    check_options(options, TaskOptions.__annotations__)
     return functools.partial(Task, options=options) if function is None else Task(function, options)
 
 

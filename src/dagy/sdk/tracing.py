@@ -7,51 +7,17 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from typing import Any, TypedDict
+from typing import Any
 
 from dagy.errors import DagyError
-from dagy.sdk.refs import FlowDefinitionError, Ref, refs_in, setting_of, source_of
+from dagy.sdk.refs import SCALARS, FlowDefinitionError, Ref, refs_in, source_of
 from dagy.spec.expressions.references import KEYWORDS
 from dagy.spec.expressions.templates import substitute
-from dagy.spec.model import RESERVED_NAMES, TASK_OPTIONS, FlowSpec, NodeSpec
-from dagy.spec.problems import suggest
-
-
-class Limits(TypedDict, total=False):
-    """How a node runs."""
-
-    description: str
-    retries: int
-    retry_delay_seconds: float
-    timeout_seconds: float | None
-    concurrency_limit: int
-    cache: bool
-    reuse: bool
-    executor: str | None
-    resources: dict[str, float]
-    pickle: bool
-
-
-class NodeOptions(Limits, total=False):
-    """Also where one use of it sits. The last five are for maps and loops."""
-
-    id: str
-    after: Any
-    after_any: Any
-    concurrency: int | None
-    keep_going: bool
-    key: Any
-    break_if: Any
-    continue_if: Any
-
+from dagy.spec.model import RESERVED_NAMES, TASK_OPTIONS, FlowSpec, NodeSpec, Verbatim
+from dagy.values.codec import pack
 
 _ITERATION_OPTIONS = ("key", "break_if", "continue_if")
 _NOT_COPIED = frozenset({"id", "after", "after_any", *_ITERATION_OPTIONS})
-
-
-def check_options(given: Mapping[str, Any], known: Mapping[str, Any]) -> None:
-    for name in given.keys() - known.keys():
-        raise FlowDefinitionError(f"There is no option '{name}'. {suggest(name, known)}")
 
 
 class Trace:
@@ -100,7 +66,7 @@ class Trace:
 
     def setting(self, value: Any, place: str, *, dead_is_null: bool = False) -> Any:
         try:
-            return setting_of(value, self, dead_is_null=dead_is_null)
+            return _setting_of(value, self, dead_is_null=dead_is_null)
         except DagyError as error:
             raise FlowDefinitionError(f"{place}: {error}") from None
 
@@ -147,6 +113,32 @@ class Trace:
             frame = frame.f_back
         if frame is not None and self.spec.file and frame.f_code.co_filename == str(self.spec.file):
             self.spec.lines[*self.keys, node_id] = frame.f_lineno
+
+
+def _setting_of(value: Any, trace: Trace, *, dead_is_null: bool = False) -> Any:
+    """A Python value, with any references in it, as a flow file would hold it."""
+    kind = type(value)
+    if kind is Ref:
+        if value._trace is not trace:
+            trace.check_reach(value)
+        if value._fields:
+            return {name: _setting_of(value.port(name), trace) for name in value._fields}
+        return f"${{{{ {value._source} }}}}"
+    if kind is str:
+        return Verbatim(value) if "${{" in value else value
+    if kind in SCALARS:
+        return value
+    if kind is list:
+        return [_setting_of(item, trace, dead_is_null=dead_is_null) for item in value]
+    if kind is dict and all(type(key) is str for key in value):
+        return {key: _setting_of(item, trace, dead_is_null=dead_is_null) for key, item in value.items()}
+    refs = list(refs_in(value))
+    if not refs:
+        pack(value)  # raises now, while the node can still be named
+        return Verbatim(value)
+    for ref in refs:
+        trace.check_reach(ref)
+    return f"${{{{ {source_of(value, dead_is_null)} }}}}"
 
 
 current_trace: ContextVar[Trace | None] = ContextVar("dagy_trace", default=None)

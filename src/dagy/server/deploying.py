@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from dagy.errors import DagyError
-from dagy.sdk.loading import load
+from dagy.sdk.flows import load
 from dagy.server.access.tokens import check_org
 from dagy.server.deployments import Deployments
 from dagy.server.flows.catalogue import describe

@@ -10,7 +10,7 @@ from dagy.engine.plan.definitions import recorded_flow
 from dagy.engine.plan.model import Plan
 from dagy.errors import DagyError
 from dagy.flowgram.documents import bind_own_types
-from dagy.sdk.flows import Flow
+from dagy.sdk.base_flow import BaseFlow
 from dagy.sdk.loading import flow_today
 from dagy.sdk.resuming import plan_to_continue
 from dagy.server.flows.registered_nodes import node_class_for
@@ -44,10 +44,12 @@ def plan_of(store: Store, run: RunRow, *, continuing: bool) -> Plan:
     if continuing and not run.meta.deployment and not run.meta.source.flow:
         with suppress(DagyError):  # A draft that is broken just now must not fail the runs that wait.
             if (today := flow_today(run)) and today.spec.name == run.flow:
-                return plan_to_continue(store, run, Flow.from_spec(_completed(today.spec, run)))
+                return plan_to_continue(store, run, BaseFlow.from_spec(_completed(today.spec, run)))
     with with_code(store, run, recorded_flow(store, run)) as spec:
         return (
-            plan_to_continue(store, run, Flow.from_spec(spec)) if run.meta.source.flow else compile_plan(spec)
+            plan_to_continue(store, run, BaseFlow.from_spec(spec))
+            if run.meta.source.flow
+            else compile_plan(spec)
         )
 
 

@@ -110,7 +110,7 @@ class WorkflowEngine:
         """The last checkpoint of that run, or else of this workflow's latest. None if it has none."""
         return checkpoints.load(open_store(self._store), self.workflow.workflow_id, run_id)
 
-    def to_flow(self) -> Flow:
+    def to_flow(self) -> Flow[..., Any]:
         """The workflow as a dagy flow, which takes `initial_data` and returns the shared data."""
         # A flow that is made at the top of a file can be found there again, to resume or rerun it.
         caller = sys._getframe(1)

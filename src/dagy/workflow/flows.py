@@ -27,7 +27,7 @@ _Passed = dict[str, Any]  # a node's output: its `result`, and the `shared` valu
 
 def flow_of(
     workflow: WorkflowDefinition, order: list[str], executor: Executor | None, file: Path | None
-) -> Flow:
+) -> Flow[..., Any]:
     spec = FlowSpec(workflow.workflow_id, params={"initial_data": ParamSpec("json", {})}, file=file)
     spec.fail_fast = True
     trace, ids = Trace(spec, spec.nodes), flow_ids(order)

@@ -14,7 +14,7 @@ from dagy.errors import DagyError
 from dagy.executors.process.project import loaded_files
 from dagy.flowgram.documents import read_text, written_type
 from dagy.nodes.registry import node_registry
-from dagy.sdk.flows import Flow
+from dagy.sdk.base_flow import BaseFlow
 from dagy.sdk.loading import flows_in, source_of
 from dagy.server.flow_code import attach_registered
 from dagy.server.flows.file_stamps import stamps_of
@@ -89,7 +89,7 @@ def _python_flows(file: Path) -> Iterator[tuple[Reading, FlowSource]]:
         yield _traced(flow, name, file)
 
 
-def _traced(flow: Flow, name: str, file: Path) -> tuple[Reading, FlowSource]:
+def _traced(flow: BaseFlow, name: str, file: Path) -> tuple[Reading, FlowSource]:
     try:
         return Reading(flow.spec, []), replace(source_of(flow, flow.spec), file=str(file), flow=name)
     except InvalidFlow as invalid:

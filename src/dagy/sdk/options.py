@@ -1,0 +1,54 @@
+"""The options that `@dagy.task`, `.options(...)` and `@dagy.flow` take."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, TypedDict
+
+from dagy.sdk.refs import FlowDefinitionError
+from dagy.spec.problems import suggest
+
+
+class TaskOptions(TypedDict, total=False):
+    """How a node runs."""
+
+    description: str
+    retries: int
+    retry_delay_seconds: float
+    timeout_seconds: float | None
+    concurrency_limit: int
+    cache: bool
+    reuse: bool
+    executor: str | None
+    resources: dict[str, float]
+    pickle: bool
+
+
+class NodeOptions(TaskOptions, total=False):
+    """Also where one use of it sits. The last five are for maps and loops."""
+
+    id: str
+    after: Any
+    after_any: Any
+    concurrency: int | None
+    keep_going: bool
+    key: Any
+    break_if: Any
+    continue_if: Any
+
+
+class FlowOptions(TypedDict, total=False):
+    name: str
+    description: str
+    version: str
+    executor: str | None
+    environment: str | None
+    triggers: list[dict[str, Any]]
+    fail_fast: bool
+    budget: dict[str, int]
+    max_concurrent_runs: int
+
+
+def check_options(given: Mapping[str, Any], known: Mapping[str, Any]) -> None:
+    for name in given.keys() - known.keys():
+        raise FlowDefinitionError(f"There is no option '{name}'. {suggest(name, known)}")
