@@ -81,6 +81,10 @@ class Designer:
         expect(self.page.get_by_role("heading", name=flow, exact=True)).to_be_visible()
         expect(self.page.locator(".react-flow")).to_be_visible()
 
+    def look_again(self):
+        """Come back to the window, as from a text editor."""
+        self.page.evaluate("dispatchEvent(new Event('focus'))")
+
     def button(self, name):
         return self.page.get_by_role("button", name=name, exact=True)
 

@@ -167,7 +167,7 @@ def test_the_canvas_follows_an_edit_made_in_a_text_editor(ui, server):
     ui.edit("followed", PAIR)
     edit(server.folder / "followed.yaml", "second:", "last:")
 
-    ui.page.evaluate("dispatchEvent(new Event('focus'))")
+    ui.look_again()
 
     expect(ui.node("last")).to_be_visible()
 

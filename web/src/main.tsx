@@ -20,6 +20,7 @@ import { createRoot } from "react-dom/client";
 import { createHashRouter, Link, Navigate, RouterProvider, useRouteError } from "react-router";
 import { Toaster } from "sonner";
 import { queryClient } from "./api/queries";
+import { watchSession } from "./api/session";
 import { Button } from "./components/ui/button";
 import { Empty } from "./components/ui/feedback";
 import { useTheme } from "./lib/theme";
@@ -91,6 +92,7 @@ function App() {
   );
 }
 
+void watchSession();
 createRoot(document.getElementById("root") as HTMLElement).render(
   <StrictMode>
     <App />

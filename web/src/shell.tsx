@@ -1,14 +1,27 @@
 /** What surrounds every page: the session and the navigation. */
 
-import { useMutation, useQuery } from "@tanstack/react-query";
-import { CalendarClock, History, KeyRound, LogOut, type LucideIcon, Moon, Sun, Workflow } from "lucide-react";
-import { useState } from "react";
+import { useMutation } from "@tanstack/react-query";
+import {
+  CalendarClock,
+  CloudOff,
+  History,
+  KeyRound,
+  LogOut,
+  type LucideIcon,
+  Moon,
+  Sun,
+  Workflow,
+} from "lucide-react";
+import { useEffect } from "react";
 import { Link, Outlet, useLocation } from "react-router";
-import { api, type Schemas } from "@/api/client";
-import { sessionQuery } from "@/api/queries";
+import { api } from "@/api/client";
+import { type Identity, isSignedIn, useSession } from "@/api/session";
+import { LeavingDialog } from "@/components/leaving-dialog";
 import { Hint, IconButton } from "@/components/ui/button";
-import { Loaded } from "@/components/ui/feedback";
+import { Loading, Notice } from "@/components/ui/feedback";
+import { formatClock } from "@/lib/format";
 import { toggleTheme, useTheme } from "@/lib/theme";
+import { leave, startAfresh, useUnsaved } from "@/lib/unsaved-work";
 import { SignInPage } from "@/pages/sign-in-page";
 
 const PAGES: [string, string, LucideIcon][] = [
@@ -18,12 +31,12 @@ const PAGES: [string, string, LucideIcon][] = [
   ["/secrets", "Secrets", KeyRound],
 ];
 
-function Sidebar({ identity }: { identity: Schemas["Identity"] }) {
+function Sidebar({ identity }: { identity: Identity }) {
   const { pathname } = useLocation();
   const dark = useTheme() === "dark";
   const signOut = useMutation({
     mutationFn: () => api("delete", "/session"),
-    onSuccess: () => location.reload(),
+    onSuccess: () => startAfresh(),
   });
   // A canvas needs the width.
   const narrow = /^\/\w+\/./.test(pathname);
@@ -65,31 +78,43 @@ function Sidebar({ identity }: { identity: Schemas["Identity"] }) {
           label={dark ? "Light theme" : "Dark theme"}
           onClick={toggleTheme}
         />
-        <IconButton side="right" icon={LogOut} label="Sign out" onClick={() => signOut.mutate()} />
+        <IconButton side="right" icon={LogOut} label="Sign out" onClick={() => leave(signOut.mutate)} />
       </footer>
     </nav>
   );
 }
 
 export function Shell() {
-  const session = useQuery(sessionQuery);
-  const [known, setKnown] = useState(session.data);
-  if (session.data && session.data !== known) setKnown(session.data);
+  const session = useSession();
+  const { owner, browser, outage } = session;
+  const work = useUnsaved((unsaved) => unsaved.work);
+  const signedIn = isSignedIn(session);
+  const switchUser = () => startAfresh(browser?.org === owner?.org ? undefined : "/flows");
+  const isSomebodyElse = browser && !signedIn;
+  useEffect(() => {
+    if (isSomebodyElse && !work) switchUser();
+  });
+
+  const notice = outage && (
+    <Notice tone="error" icon={CloudOff}>
+      {outage.reason}
+      {owner && ` This page shows how things stood at ${formatClock(outage.since)}, and goes on by itself.`}
+    </Notice>
+  );
+  if (browser === undefined) return notice ?? <Loading />;
   return (
-    <Loaded query={session}>
-      {(identity) => (
-        <>
-          {!identity && <SignInPage />}
-          {known && (
-            <div className="shell" hidden={!identity}>
-              <Sidebar identity={known} />
-              <main>
-                <Outlet />
-              </main>
-            </div>
-          )}
-        </>
+    <>
+      {!signedIn && <SignInPage onSwitch={switchUser} />}
+      {owner && (
+        <div className={outage ? "shell cut-off" : "shell"} hidden={!signedIn}>
+          <Sidebar identity={owner} />
+          <main>
+            {notice}
+            <Outlet />
+          </main>
+          <LeavingDialog />
+        </div>
       )}
-    </Loaded>
+    </>
   );
 }

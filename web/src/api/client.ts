@@ -1,6 +1,6 @@
 /** One HTTP call to the server, typed by the OpenAPI document. */
 
-import { formatJson, isMapping, type Mapping, parseJson } from "@/lib/json";
+import { formatJson, type Mapping, mapping, parseJson } from "@/lib/json";
 import type { components, paths } from "./schema";
 
 export type Schemas = components["schemas"];
@@ -34,8 +34,15 @@ interface Options extends Address {
   signal?: AbortSignal;
 }
 
+let organisation: string | undefined;
+
+/** Every request names it, so a cookie that another tab has changed cannot carry this tab's data elsewhere. */
+export function setOrganisation(org: string | undefined): void {
+  organisation = org;
+}
+
 /** Relative to /ui/, so that the server may sit under a proxy's prefix. */
-export function apiUrl(route: keyof paths, { path = {}, query = {} }: Address = {}): string {
+function urlOf(route: keyof paths, { path = {}, query = {} }: Address): string {
   const filled = route.replace(/\{(\w+)\}/g, (_, name: string) => encodeURIComponent(path[name] ?? ""));
   const url = new URL(`..${filled}`, window.location.href);
   for (const [name, value] of Object.entries(query)) {
@@ -44,21 +51,34 @@ export function apiUrl(route: keyof paths, { path = {}, query = {} }: Address = 
   return url.href;
 }
 
+/** For a link or an event stream, which can carry no header. */
+export function apiUrl(route: keyof paths, { path, query }: Address = {}): string {
+  return urlOf(route, { path, query: { ...query, org_id: organisation } });
+}
+
+const UNREACHABLE = "The server cannot be reached. Check that dagy serve is still running.";
+
+function unreachable(): never {
+  throw new ApiError(0, UNREACHABLE);
+}
+
 async function send(
   method: Method,
   route: keyof paths,
   { body, yaml, headers, signal, ...address }: Options,
 ) {
-  const response = await fetch(apiUrl(route, address), {
+  const response = await fetch(urlOf(route, address), {
     method: method.toUpperCase(),
-    headers: { "Content-Type": yaml === undefined ? "application/json" : "application/yaml", ...headers },
+    headers: {
+      "Content-Type": yaml === undefined ? "application/json" : "application/yaml",
+      ...(organisation && route !== "/session" && { "X-Org-Id": organisation }),
+      ...headers,
+    },
     body: yaml ?? (body && formatJson(body)),
     cache: "no-store",
     signal,
-  }).catch(() => {
-    throw new ApiError(0, "The server cannot be reached. Check that dagy serve is still running.");
-  });
-  const content = await response.text();
+  }).catch(unreachable);
+  const content = await response.text().catch(unreachable);
   if (response.ok) return content;
   throw refusal(response, response.headers.get("Content-Type")?.includes("json") ? parseJson(content) : null);
 }
@@ -73,14 +93,18 @@ export function apiText(route: Route<"get">, address: Address): Promise<string> 
   return send("get", route, address);
 }
 
-function refusal(response: Response, answer: unknown): ApiError {
-  if (!isMapping(answer)) return new ApiError(response.status, `The server answered ${response.status}.`);
-  const { message, issues = [], problems = [] } = answer as Partial<Schemas["ApiError"]>;
+/** Advice on routes and headers is for programs. */
+const FOR_PROGRAMS = /(?<=\. )[^.]*(?:\b(?:GET|PUT|POST|DELETE) \/|Authorization:|\/openapi\.json).*$/;
+
+function refusal({ status }: Response, answer: unknown): ApiError {
+  const { message, issues = [], problems = [] } = mapping(answer) as Partial<Schemas["ApiError"]>;
+  // Without a message it is a proxy that answers.
+  if (!message) return new ApiError(status, status > 501 ? UNREACHABLE : `The server answered ${status}.`);
   const details = [
-    ...issues.map((issue) => `${issue.field}: ${issue.message}`),
-    ...problems.map((problem) => problem.message),
+    ...issues.flatMap(({ field, message: cause }) => (message.includes(cause) ? [] : `${field}: ${cause}`)),
+    ...problems.flatMap((problem) => (message.includes(problem.cause.slice(1)) ? [] : problem.message)),
   ];
-  return new ApiError(response.status, message ?? `The server answered ${response.status}.`, details);
+  return new ApiError(status, message.replace(FOR_PROGRAMS, "").trim(), details);
 }
 
 export function hasStatus(error: unknown, status: number): boolean {

@@ -1,8 +1,9 @@
 /** The cache of what the server has said, and the queries that several pages share. */
 
-import { MutationCache, QueryCache, QueryClient, queryOptions, useQuery } from "@tanstack/react-query";
+import { MutationCache, QueryCache, QueryClient, queryOptions } from "@tanstack/react-query";
 import { toast } from "sonner";
-import { api, hasStatus, type Schemas } from "./client";
+import { ApiError, api } from "./client";
+import { checkSession, isSignedIn, useSession } from "./session";
 
 declare module "@tanstack/react-query" {
   interface Register {
@@ -10,27 +11,27 @@ declare module "@tanstack/react-query" {
   }
 }
 
-export const sessionQuery = queryOptions({
-  queryKey: ["session"],
-  queryFn: () =>
-    api("get", "/session").catch((error) => (hasStatus(error, 401) ? null : Promise.reject(error))),
-  staleTime: Number.POSITIVE_INFINITY,
-});
-
-function noticeSignOut(error: Error) {
-  if (hasStatus(error, 401)) void queryClient.invalidateQueries(sessionQuery);
+/** A failure may be the first sign that the server, or the session, is gone. */
+function noticeFailure(error: Error) {
+  if (error instanceof ApiError && [0, 401, 403, 502, 503, 504].includes(error.status)) void checkSession();
 }
 
 export const queryClient: QueryClient = new QueryClient({
-  queryCache: new QueryCache({ onError: noticeSignOut }),
+  queryCache: new QueryCache({ onError: noticeFailure }),
   mutationCache: new MutationCache({
     onError(error, _variables, _result, mutation) {
-      noticeSignOut(error);
+      noticeFailure(error);
       if (!mutation.meta?.showsError) toast.error(error.message);
     },
   }),
   // The server is usually on this machine, so being offline says nothing about it.
   defaultOptions: { queries: { retry: false, networkMode: "always" }, mutations: { networkMode: "always" } },
+});
+
+// Whatever happened while the page was cut off is fetched once it is back.
+useSession.subscribe((now, before) => {
+  const wasCutOff = before.outage || (before.owner && !isSignedIn(before));
+  if (wasCutOff && !now.outage && isSignedIn(now)) void queryClient.invalidateQueries();
 });
 
 export const flowsQuery = queryOptions({ queryKey: ["flows"], queryFn: () => api("get", "/flows") });
@@ -43,13 +44,4 @@ export function flowQuery(name: string) {
     queryFn: () => api("get", "/flows/{name}/details", { path: { name } }),
     gcTime: 0,
   });
-}
-
-type Role = Schemas["Identity"]["role"];
-const ROLES: Role[] = ["viewer", "runner", "editor", "admin"];
-
-/** Whether the signed-in token has at least this role. */
-export function useRole(role: Role): boolean {
-  const identity = useQuery(sessionQuery).data;
-  return identity ? ROLES.indexOf(identity.role) >= ROLES.indexOf(role) : false;
 }

@@ -20,7 +20,7 @@ export function formatMoment(moment: string, timeZone?: string): string {
   return new Date(moment).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "medium", timeZone });
 }
 
-export function formatClock(moment: string): string {
+export function formatClock(moment: string | number): string {
   return new Date(moment).toLocaleTimeString(undefined, { hour12: false });
 }
 

@@ -1,6 +1,7 @@
 /** Small hooks about time and the page. */
 
 import { useEffect, useState } from "react";
+import { useSession } from "@/api/session";
 
 export function useDebounced<T>(value: T, milliseconds: number): T {
   const [settled, setSettled] = useState(value);
@@ -11,15 +12,16 @@ export function useDebounced<T>(value: T, milliseconds: number): T {
   return settled;
 }
 
-/** The time, with a new render at each interval; none if that is null. */
+/** The time, with a new render at each interval; none if that is null. It stands still while the server is away. */
 export function useNow(interval: number | null): number {
+  const outage = useSession((session) => session.outage);
   const [, setTicks] = useState(0);
   useEffect(() => {
     if (interval === null) return;
     const timer = setInterval(() => setTicks((ticks) => ticks + 1), interval);
     return () => clearInterval(timer);
   }, [interval]);
-  return Date.now();
+  return outage?.since ?? Date.now();
 }
 
 export function useTitle(title: string): void {

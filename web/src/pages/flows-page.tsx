@@ -5,7 +5,8 @@ import { CircleAlert, FileCode2, FileUp, History, Play, Plus, SearchX, Trash2, W
 import { useState } from "react";
 import { Link, useNavigate } from "react-router";
 import { api, type Schemas } from "@/api/client";
-import { flowsQuery, queryClient, sessionQuery, useRole } from "@/api/queries";
+import { flowsQuery, queryClient } from "@/api/queries";
+import { useRole, useSession } from "@/api/session";
 import type { FlowDocument } from "@/components/flow-builder/document/types";
 import { ImportDialog, NewFlowDialog } from "@/components/flow-builder/file/file-dialogs";
 import { RunDialog } from "@/components/run-console/run-dialog";
@@ -114,7 +115,7 @@ function FlowRow({ flow }: { flow: Flow }) {
 
 export function FlowsPage() {
   const flows = useQuery({ ...flowsQuery, refetchInterval: 5000 });
-  const folder = useQuery(sessionQuery).data?.folder.split(/[\\/]/).at(-1);
+  const folder = useSession().owner?.folder.split(/[\\/]/).at(-1);
   const canEdit = useRole("editor");
   const [search, setSearch] = useState("");
   const [importing, setImporting] = useState(false);

@@ -138,13 +138,13 @@ export function RunsPage() {
             <IconButton
               icon={ChevronLeft}
               label="Newer"
-              disabled={page === 0}
+              disabledBecause={page === 0 && "These are the newest runs."}
               onClick={() => change("page", String(page - 1))}
             />
             <IconButton
               icon={ChevronRight}
               label="Older"
-              disabled={first + PAGE_SIZE >= total}
+              disabledBecause={first + PAGE_SIZE >= total && "There are no older runs."}
               onClick={() => change("page", String(page + 1))}
             />
           </nav>

@@ -5,7 +5,8 @@ import { CalendarClock, Rewind } from "lucide-react";
 import { useState } from "react";
 import { Link, useNavigate } from "react-router";
 import { api, type Schemas } from "@/api/client";
-import { flowsQuery, queryClient, useRole } from "@/api/queries";
+import { flowsQuery, queryClient } from "@/api/queries";
+import { useRole } from "@/api/session";
 import { Button } from "@/components/ui/button";
 import { Dialog } from "@/components/ui/dialog";
 import { Empty, Loaded } from "@/components/ui/feedback";
@@ -48,7 +49,7 @@ function BackfillDialog({ schedule, onClose }: { schedule: Schedule; onClose: ()
         label: `Start ${plural(missing, "run")}`,
         run: fire.mutate,
         busy: fire.isPending,
-        disabled: missing === 0,
+        disabledBecause: missing === 0 && "No tick in this range lacks a run.",
       }}
     >
       <div className="pair">

@@ -20,8 +20,8 @@ import {
 } from "lucide-react";
 import { Link, useNavigate } from "react-router";
 import type { Schemas } from "@/api/client";
-import { useRole } from "@/api/queries";
-import { Button, Hint, IconButton, MODIFIER } from "@/components/ui/button";
+import { useRole } from "@/api/session";
+import { Button, IconButton, MODIFIER } from "@/components/ui/button";
 import { Menu } from "@/components/ui/menu";
 import { runsPage } from "@/lib/routes";
 import { FIT } from "./canvas/use-reveal";
@@ -81,14 +81,14 @@ export function Toolbar({
             icon={Undo2}
             label="Undo"
             keys={`${MODIFIER} Z`}
-            disabled={past.length === 0}
+            disabledBecause={past.length === 0 && "There is nothing to undo."}
             onClick={undo}
           />
           <IconButton
             icon={Redo2}
             label="Redo"
             keys={`${MODIFIER} Shift Z`}
-            disabled={future.length === 0}
+            disabledBecause={future.length === 0 && "There is nothing to redo."}
             onClick={redo}
           />
           <IconButton icon={Network} label="Lay out automatically" onClick={layOut} />
@@ -109,11 +109,9 @@ export function Toolbar({
         />
       </div>
       {!readOnly && (
-        <Hint text="Write the file" keys={`${MODIFIER} S`}>
-          <Button icon={Save} aria-busy={saving} onClick={onSave}>
-            Save
-          </Button>
-        </Hint>
+        <Button icon={Save} hint="Write the file" keys={`${MODIFIER} S`} aria-busy={saving} onClick={onSave}>
+          Save
+        </Button>
       )}
       {canEdit && flow.read_only && (
         <Button icon={Save} onClick={() => onOpen("copy")}>
@@ -126,11 +124,16 @@ export function Toolbar({
         </Button>
       )}
       {canRun && (
-        <Hint text={dirty ? "Save and run" : "Run the saved file"} keys={`${MODIFIER} Enter`}>
-          <Button variant="primary" icon={Play} busy={starting} onClick={onRun}>
-            Run
-          </Button>
-        </Hint>
+        <Button
+          variant="primary"
+          icon={Play}
+          hint={dirty ? "Save and run" : "Run the saved file"}
+          keys={`${MODIFIER} Enter`}
+          busy={starting}
+          onClick={onRun}
+        >
+          Run
+        </Button>
       )}
     </header>
   );

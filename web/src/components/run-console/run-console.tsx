@@ -4,7 +4,7 @@ import { ReactFlowProvider } from "@xyflow/react";
 import { ChevronRight, Pencil, RotateCcw, Square, StepForward } from "lucide-react";
 import { useCallback, useMemo, useState } from "react";
 import { Link } from "react-router";
-import { useRole } from "@/api/queries";
+import { useRole } from "@/api/session";
 import { Canvas } from "@/components/flow-builder/canvas/canvas";
 import { placeNodes, storedPositions } from "@/components/flow-builder/canvas/layout";
 import { marksOfRun } from "@/components/flow-builder/canvas/serializer";

@@ -3,7 +3,7 @@
 import { Check, Clock, Coins, Send, UserCheck, X } from "lucide-react";
 import { useState } from "react";
 import type { Schemas } from "@/api/client";
-import { useRole } from "@/api/queries";
+import { useRole } from "@/api/session";
 import { AnyInput, NumberInput } from "@/components/flow-builder/fields/inputs";
 import { Button } from "@/components/ui/button";
 import { Dialog } from "@/components/ui/dialog";
@@ -76,10 +76,21 @@ export function WaitingNotice({
   const actions = {
     approval: (
       <>
-        <Button small icon={X} disabled={signal.isPending} onClick={() => answer(false)}>
+        <Button
+          small
+          icon={X}
+          disabledBecause={signal.isPending && "The answer is on its way."}
+          onClick={() => answer(false)}
+        >
           Reject
         </Button>
-        <Button small icon={Check} variant="primary" disabled={signal.isPending} onClick={() => answer(true)}>
+        <Button
+          small
+          icon={Check}
+          variant="primary"
+          disabledBecause={signal.isPending && "The answer is on its way."}
+          onClick={() => answer(true)}
+        >
           Approve
         </Button>
       </>

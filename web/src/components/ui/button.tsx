@@ -2,52 +2,64 @@
 
 import { LoaderCircle, type LucideIcon } from "lucide-react";
 import { Tooltip } from "radix-ui";
-import type { ComponentProps, ReactElement } from "react";
+import { type ComponentProps, type ReactElement, useState } from "react";
 import { Prose } from "./prose";
 
-interface ButtonProps extends ComponentProps<"button"> {
-  icon?: LucideIcon;
-  variant?: "plain" | "primary" | "quiet" | "danger";
-  small?: boolean;
+interface PressableProps
+  extends Omit<ComponentProps<"button">, "disabled">,
+    Pick<HintProps, "keys" | "side"> {
+  hint?: string;
+  /** Disables it, and says why. It can still be reached, so that the reason can be read. */
+  disabledBecause?: string | false;
   busy?: boolean;
 }
 
-export function Button({
-  icon: Icon,
-  variant = "plain",
-  small,
-  busy,
-  disabled,
-  children,
-  ...rest
-}: ButtonProps) {
+function Pressable({ hint, keys, side, disabledBecause, busy, onClick, ...rest }: PressableProps) {
+  const isDisabled = Boolean(disabledBecause || busy);
   return (
-    <button
-      type="button"
-      className={`button ${variant}${small ? " small" : ""}`}
-      disabled={disabled || busy}
-      {...rest}
-    >
-      {busy ? <LoaderCircle className="spin" /> : Icon && <Icon />}
+    <Hint text={disabledBecause || hint} keys={disabledBecause ? undefined : keys} side={side}>
+      <button
+        type="button"
+        aria-disabled={isDisabled || undefined}
+        aria-description={disabledBecause || undefined}
+        onClick={isDisabled ? (event) => event.preventDefault() : onClick}
+        {...rest}
+      />
+    </Hint>
+  );
+}
+
+interface ButtonProps extends PressableProps {
+  icon?: LucideIcon;
+  variant?: "plain" | "primary" | "quiet" | "danger";
+  small?: boolean;
+}
+
+export function Button({ icon: Icon, variant = "plain", small, children, ...rest }: ButtonProps) {
+  return (
+    <Pressable className={`button ${variant}${small ? " small" : ""}`} {...rest}>
+      {rest.busy ? <LoaderCircle className="spin" /> : Icon && <Icon />}
       {children}
-    </button>
+    </Pressable>
   );
 }
 
 interface HintProps {
-  text: string;
+  text: string | undefined;
   keys?: string;
   side?: "top" | "right" | "bottom";
   children: ReactElement;
 }
 
 export function Hint({ text, keys, side = "bottom", children }: HintProps) {
+  const [isOpen, setOpen] = useState(false);
+  if (isOpen && !text) setOpen(false);
   return (
-    <Tooltip.Root>
+    <Tooltip.Root open={isOpen} onOpenChange={setOpen}>
       <Tooltip.Trigger asChild>{children}</Tooltip.Trigger>
       <Tooltip.Portal>
         <Tooltip.Content className="hint" side={side} sideOffset={6} collisionPadding={8}>
-          <Prose>{text}</Prose>
+          <Prose>{text ?? ""}</Prose>
           {keys && <kbd>{keys}</kbd>}
         </Tooltip.Content>
       </Tooltip.Portal>
@@ -55,24 +67,22 @@ export function Hint({ text, keys, side = "bottom", children }: HintProps) {
   );
 }
 
-interface IconButtonProps extends ComponentProps<"button">, Pick<HintProps, "keys" | "side"> {
+interface IconButtonProps extends PressableProps {
   icon: LucideIcon;
   label: string;
   small?: boolean;
 }
 
-export function IconButton({ icon: Icon, label, keys, side, small, ...rest }: IconButtonProps) {
+export function IconButton({ icon: Icon, label, small, ...rest }: IconButtonProps) {
   return (
-    <Hint text={label} keys={keys} side={side}>
-      <button
-        type="button"
-        className={`button quiet icon${small ? " small" : ""}`}
-        aria-label={label}
-        {...rest}
-      >
-        <Icon />
-      </button>
-    </Hint>
+    <Pressable
+      className={`button quiet icon${small ? " small" : ""}`}
+      aria-label={label}
+      hint={label}
+      {...rest}
+    >
+      <Icon />
+    </Pressable>
   );
 }
 

@@ -3,6 +3,7 @@
 import { X } from "lucide-react";
 import { Dialog as Primitive } from "radix-ui";
 import { type ComponentProps, type ReactNode, useRef, useState } from "react";
+import { isSignedIn, useSession } from "@/api/session";
 import { Button } from "./button";
 import { ErrorNotice } from "./feedback";
 
@@ -11,7 +12,7 @@ interface DialogProps {
   description: ReactNode;
   onClose: () => void;
   /** The main button. Without one, the dialog only shows something. */
-  action?: Pick<ComponentProps<typeof Button>, "icon" | "variant" | "busy" | "disabled"> & {
+  action?: Pick<ComponentProps<typeof Button>, "icon" | "variant" | "busy" | "disabledBecause"> & {
     label: string;
     run: () => void;
   };
@@ -35,9 +36,11 @@ export function Dialog({
 }: DialogProps) {
   const form = useRef<HTMLFormElement>(null);
   const [opener] = useState(document.activeElement);
+  // A dialog lies outside the page that the sign-in form covers.
+  const signedIn = useSession(isSignedIn);
   const { label, run, ...button } = action ?? {};
   return (
-    <Primitive.Root open onOpenChange={onClose}>
+    <Primitive.Root open={signedIn} onOpenChange={onClose}>
       <Primitive.Portal>
         <Primitive.Overlay className="dialog-overlay">
           <Primitive.Content
@@ -57,7 +60,7 @@ export function Dialog({
                 event.stopPropagation();
                 const mistake = event.currentTarget.querySelector<HTMLElement>("[aria-invalid=true]");
                 if (mistake) mistake.focus();
-                else if (!action?.busy && !action?.disabled) run?.();
+                else if (!action?.busy && !action?.disabledBecause) run?.();
               }}
             >
               <header>

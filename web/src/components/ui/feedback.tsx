@@ -63,8 +63,7 @@ export function Notice({ tone, icon: Icon = NOTICE_ICONS[tone], children, action
 }
 
 export function ErrorNotice({ error }: { error: Error }) {
-  const details =
-    error instanceof ApiError ? error.details.filter((line) => !error.message.includes(line)) : [];
+  const details = error instanceof ApiError ? error.details : [];
   return (
     <Notice tone="error">
       {error.message}

@@ -45,7 +45,7 @@ function copiedFlow(text: string): FlowDocument | undefined {
   }
 }
 
-const inDialog = () => document.querySelector("[role=dialog], [role=menu]") !== null;
+const isCovered = () => document.querySelector("[role=dialog], [role=menu], .sign-in") !== null;
 const isTyping = () =>
   document.activeElement?.closest("input:not([type=checkbox]), textarea, select, .cm-editor");
 
@@ -69,7 +69,7 @@ export function useShortcuts({ save, run }: { save: () => void; run: () => void 
     const modified = event.ctrlKey || event.metaKey;
     const chord = `${modified ? "mod+" : ""}${modified && event.shiftKey ? "shift+" : ""}${event.key?.toLowerCase()}`;
     const action = anywhere[chord] ?? (isTyping() || event.defaultPrevented ? undefined : onCanvas[chord]);
-    if (!action || inDialog()) return;
+    if (!action || isCovered()) return;
     event.preventDefault();
     action();
   });
@@ -78,7 +78,8 @@ export function useShortcuts({ save, run }: { save: () => void; run: () => void 
     let pastes = 0;
     const onCopy = (event: ClipboardEvent) => {
       const textIsSelected = getSelection()?.isCollapsed === false;
-      if (inDialog() || isTyping() || textIsSelected || store.getState().selection.nodes.length === 0) return;
+      if (isCovered() || isTyping() || textIsSelected || store.getState().selection.nodes.length === 0)
+        return;
       event.preventDefault();
       event.clipboardData?.setData("text/plain", formatJson(copySelection(store), 2));
       pastes = event.type === "cut" ? -1 : 0;
@@ -86,7 +87,7 @@ export function useShortcuts({ save, run }: { save: () => void; run: () => void 
     };
     const onPaste = (event: ClipboardEvent) => {
       const copied =
-        inDialog() || isTyping() ? undefined : copiedFlow(event.clipboardData?.getData("text/plain") ?? "");
+        isCovered() || isTyping() ? undefined : copiedFlow(event.clipboardData?.getData("text/plain") ?? "");
       if (!copied) return;
       event.preventDefault();
       pastes += 1;

@@ -43,7 +43,11 @@ function Deployments({ name }: { name: string }) {
             <span className="muted push">
               <Ago moment={deployment.created_at} />
             </span>
-            <Button small disabled={toggle.isPending} onClick={() => toggle.mutate(deployment)}>
+            <Button
+              small
+              disabledBecause={toggle.isPending && "A change is under way."}
+              onClick={() => toggle.mutate(deployment)}
+            >
               {deployment.active ? "Stop" : "Make live"}
             </Button>
           </li>

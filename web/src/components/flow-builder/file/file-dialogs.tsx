@@ -39,7 +39,7 @@ export function ImportDialog({ description, onImported, onClose }: ImportDialogP
         label: "Import",
         run: read.mutate,
         busy: read.isPending,
-        disabled: source.text.trim() === "",
+        disabledBecause: source.text.trim() === "" && "Choose a file, or paste its text.",
       }}
     >
       <input
@@ -98,7 +98,7 @@ export function ExportDialog({ name, onClose }: { name: string; onClose: () => v
       action={{
         label: "Download",
         icon: Download,
-        disabled: !exported.data,
+        disabledBecause: !exported.data && "There is no text yet.",
         run: () => download(`${name}.${to}`, exported.data ?? ""),
       }}
     >

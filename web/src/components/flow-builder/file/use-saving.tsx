@@ -1,13 +1,13 @@
 /** Save an open flow, settle a conflict with its file, and ask before unsaved work is left behind. */
 
 import { useMutation } from "@tanstack/react-query";
-import { useEffect } from "react";
-import { useBlocker, useNavigate } from "react-router";
+import { useNavigate } from "react-router";
 import { toast } from "sonner";
 import { api, hasStatus, type Schemas } from "@/api/client";
 import { Button } from "@/components/ui/button";
 import { Dialog } from "@/components/ui/dialog";
 import { flowPage } from "@/lib/routes";
+import { useUnsavedWork } from "@/lib/unsaved-work";
 import { useEditor, useEditorStore } from "../editor/editor-store";
 
 type Flow = Schemas["FlowDetails"];
@@ -31,7 +31,7 @@ export function useSaving(flow: Flow, onSaved: (flow: Flow) => void, onReload: (
   });
 
   /** Gives the flow as it is now stored, or nothing if it could not be saved. */
-  const save = async (overwrite = false): Promise<Flow | undefined> => {
+  const save = async (overwrite = false, leaving = false): Promise<Flow | undefined> => {
     if (store.getState().readOnly) return flow;
     if (saving.isPending) return undefined;
     const mistake = document.querySelector<HTMLElement>(".builder [aria-invalid=true]");
@@ -41,24 +41,13 @@ export function useSaving(flow: Flow, onSaved: (flow: Flow) => void, onReload: (
       return undefined;
     }
     const saved = await saving.mutateAsync({ overwrite }).catch(() => undefined);
-    if (saved && saved.name !== flow.name && blocker.state !== "blocked") {
+    if (saved && saved.name !== flow.name && !leaving) {
       void navigate(flowPage(saved.name), { replace: true, state: { changesKept: true } });
     }
     return saved;
   };
 
-  const blocker = useBlocker(
-    ({ currentLocation, nextLocation }) =>
-      store.getState().dirty &&
-      currentLocation.pathname !== nextLocation.pathname &&
-      !nextLocation.state?.changesKept,
-  );
-  useEffect(() => {
-    if (!dirty) return;
-    const ask = (event: BeforeUnloadEvent) => event.preventDefault();
-    addEventListener("beforeunload", ask);
-    return () => removeEventListener("beforeunload", ask);
-  }, [dirty]);
+  useUnsavedWork(dirty, { name: flow.name, save: async () => Boolean(await save(false, true)) });
 
   let dialog = null;
   if (hasStatus(saving.error, 412)) {
@@ -78,20 +67,6 @@ export function useSaving(flow: Flow, onSaved: (flow: Flow) => void, onReload: (
         description="Your changes are still here."
         error={saving.error}
         onClose={saving.reset}
-      />
-    );
-  } else if (blocker.state === "blocked") {
-    dialog = (
-      <Dialog
-        title="Save before leaving?"
-        description={`${flow.name} has changes that are not saved.`}
-        onClose={blocker.reset}
-        moreActions={<Button onClick={blocker.proceed}>Discard changes</Button>}
-        action={{
-          label: "Save and leave",
-          busy: saving.isPending,
-          run: async () => ((await save()) ? blocker.proceed() : blocker.reset()),
-        }}
       />
     );
   }
