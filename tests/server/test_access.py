@@ -6,8 +6,10 @@ import re
 import pytest
 from fastapi.routing import iter_route_contexts
 
+from dagy.server.access.bodies import parse_json
 from dagy.server.app import Api
-from dagy.server.limits import MAX_BODY_BYTES
+from dagy.server.errors import Refusal
+from dagy.server.limits import MAX_BODY_BYTES, MAX_BODY_VALUES
 from tests.server.kit import APPROVAL, DOUBLE, fields, saved, unique
 from tests.support.server import TOKEN, Server
 
@@ -178,6 +180,26 @@ def test_oversized_and_overnested_bodies_are_refused(api):
     assert api.post("/flows/validate", content=chunks, headers=headers).status_code == 413
     deep = api.post("/flows/validate", content="[" * 100_000, headers=headers)
     assert (deep.status_code, deep.json()["message"]) == (422, "The body nests deeper than 200 levels.")
+
+
+@pytest.mark.parametrize("item", [b"[ ]", b"{}", b"0", rb'"[,\\\",{"'])
+def test_a_body_may_hold_just_the_stated_number_of_values(item):
+    assert len(parse_json(b"[%s]" % b",".join([item] * (MAX_BODY_VALUES - 1)))) == MAX_BODY_VALUES - 1
+    with pytest.raises(Refusal, match="1,000,000 values"):
+        parse_json(b"[%s]" % b",".join([item] * MAX_BODY_VALUES))
+
+
+def test_too_many_values_are_refused_wherever_they_would_be_parsed(api):
+    many = f"[{'[],' * MAX_BODY_VALUES}[]]"
+    answers = [
+        api.post("/flows/any/runs", content=many, headers={"Content-Type": "application/json"}),
+        api.post("/flows/validate", content="- []\n" * MAX_BODY_VALUES),
+        api.post("/flows/import", json={"text": many}),
+        api.post("/api/task/run", json={"schema": json.dumps({"default": many}), "inputs": {}}),
+    ]
+    assert [(answer.status_code, *fields(answer)) for answer in answers] == [
+        (413, field) for field in ("body", "body", "text", "schema")
+    ]
 
 
 def test_a_runner_cannot_point_a_path_parameter_outside_the_served_folder(server, api):

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, Final
 
 from dagy.nodes.signing import InvalidSignature, InvalidSigningSecret, verify
-from dagy.server.access.gate import parse_json
+from dagy.server.access.bodies import parse_json
 from dagy.server.arming import Armed, select_armed
 from dagy.server.deployments import Deployments
 from dagy.server.errors import Refusal

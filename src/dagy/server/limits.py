@@ -3,6 +3,7 @@
 from typing import Final
 
 MAX_BODY_BYTES: Final = 16 * 1024 * 1024
+MAX_BODY_VALUES: Final = 1_000_000
 MAX_NESTING: Final = 200  # of JSON; the bound of its parser, pydantic-core
 MAX_FLOW_NODES: Final = 10_000
 MAX_PAGE: Final = 1_000

@@ -8,7 +8,6 @@ from dataclasses import replace
 from typing import Final
 from urllib.parse import urlsplit
 
-from pydantic_core import from_json
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import MutableHeaders
 from starlette.requests import ClientDisconnect, Request
@@ -16,9 +15,9 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from dagy.errors import DagyError
+from dagy.server.access.bodies import parse_json, read_body
 from dagy.server.access.tokens import Caller, Credentials, check_org
 from dagy.server.errors import Refusal, response_for
-from dagy.server.limits import MAX_BODY_BYTES, MAX_NESTING
 from dagy.server.settings import Settings
 from dagy.store.runs import DEFAULT_ORG
 
@@ -101,7 +100,10 @@ class Gate:
             request.state.caller = _in_chosen_org(request, await self._identify(request))
         if "\0" in request.scope["path"] or b"%00" in request.scope["query_string"]:
             raise Refusal(400, "The address holds a NUL character. Remove it.", field="path")
-        pending: list[Message] = [{"type": "http.request", "body": await _read_body(request)}]
+        body = await read_body(request)
+        if body and "json" in request.headers.get("content-type", "").lower():
+            parse_json(body, invalid_status(request))
+        pending: list[Message] = [{"type": "http.request", "body": body}]
 
         async def replay() -> Message:
             return pending.pop() if pending else await request.receive()
@@ -182,35 +184,6 @@ def _preflight(request: Request) -> Response:
     return Response(status_code=204, headers=allowed)
 
 
-async def _read_body(request: Request) -> bytes:
-    declared = int(request.headers.get("content-length", 0))
-    body = bytearray()
-    if declared <= MAX_BODY_BYTES:
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > MAX_BODY_BYTES:
-                break
-    if max(declared, len(body)) > MAX_BODY_BYTES:
-        raise Refusal(
-            413,
-            f"A request may have {MAX_BODY_BYTES // 2**20} MiB. Pass large data as a path or a URL.",
-            field="body",
-        )
-    if body and "json" in request.headers.get("content-type", "").lower():
-        parse_json(body, invalid_status(request))
-    return bytes(body)
-
-
 def invalid_status(request: Request) -> int:
     """FlowGram's API answers 400 where ours answers 422."""
     return 400 if request.scope["path"].startswith(_EDITOR_ROUTES) else 422
-
-
-def parse_json(body: bytes | bytearray, status: int = 422) -> object:
-    """Unlike the standard library, this refuses runaway nesting and text that is not Unicode."""
-    try:
-        return from_json(body)
-    except ValueError as error:
-        too_deep = "recursion limit" in str(error)
-        cause = f"nests deeper than {MAX_NESTING} levels" if too_deep else f"is not JSON: {error}"
-        raise Refusal(status, f"The body {cause}.", field="body") from None

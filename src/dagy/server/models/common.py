@@ -15,6 +15,7 @@ from pydantic import (
     StringConstraints,
     model_validator,
 )
+from pydantic_core import to_json
 
 from dagy.spec import problems
 from dagy.spec.literals import TAG, read_data
@@ -35,6 +36,8 @@ AnyCase = BeforeValidator(lambda word: word.lower() if isinstance(word, str) els
 
 
 def _read_value(data: Any) -> Any:
+    if TAG.encode() not in to_json(data):  # far quicker than the walks below, which hold up the event loop
+        return data
     pending = [data]
     for part in pending:
         if isinstance(part, dict) and part.get(TAG) == "packed":  # It may hold a pickle.

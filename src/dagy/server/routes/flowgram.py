@@ -16,6 +16,7 @@ from dagy.flowgram.lowering import lower, refusal
 from dagy.flowgram.reports import Task
 from dagy.flowgram.validation import document_faults, start_of
 from dagy.flowgram.values import parse_json
+from dagy.server.access.bodies import checked_flow_text
 from dagy.server.errors import Refusal
 from dagy.server.models.common import Answer, Text
 from dagy.server.models.system import Info
@@ -123,7 +124,7 @@ def cancel_task(caller: Runner, server: Server, request: TaskName) -> TaskCancel
 
 def _document(request: TaskRequest) -> Any:
     try:
-        return parse_json(request.document)
+        return parse_json(checked_flow_text(request.document, "schema"))
     except ValueError as error:
         message = f"`schema` cannot be read as JSON: {error}. Send the document as JSON.stringify gives it."
         raise Refusal(400, message, field="schema") from None

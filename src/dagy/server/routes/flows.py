@@ -6,7 +6,7 @@ from typing import Annotated, Any, Final, Literal
 from fastapi import APIRouter, Depends, Header, Query, Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 
-from dagy.server.access.gate import parse_json
+from dagy.server.access.bodies import checked_flow_text, parse_json
 from dagy.server.errors import Refusal
 from dagy.server.flows import views as flow_views
 from dagy.server.inspector.answers import FlowReport
@@ -41,7 +41,7 @@ async def _written(request: Request) -> str | Document:
     body = await request.body()
     if "json" not in request.headers.get("content-type", "").lower():
         try:
-            return body.decode()
+            return checked_flow_text(body.decode(), "body")
         except UnicodeDecodeError:
             raise Refusal(422, "The body is not UTF-8 text. Save the flow as UTF-8.", field="body") from None
     if not isinstance(document := parse_json(body), dict):
@@ -72,9 +72,8 @@ def validate_flow(
 @router.post("/import")
 def import_flow(caller: Editor, server: Server, body: ImportRequest) -> Imported:
     """Read YAML, JSON or a FlowGram document as a flow's document. Nothing is saved."""
-    parsed = server.inspectors.ask(
-        caller.org, "parse", text=body.text, name=PurePath(body.filename or "flow").stem
-    )
+    text, name = checked_flow_text(body.text, "text"), PurePath(body.filename or "flow").stem
+    parsed = server.inspectors.ask(caller.org, "parse", text=text, name=name)
     return Imported(**dict(_validation(server.flows.check(caller.org, parsed["document"]))), **parsed)
 
 
