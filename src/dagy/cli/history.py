@@ -17,6 +17,7 @@ from dagy.engine.history import LogLine, NodeHistory
 from dagy.engine.machine.scopes import address_of
 from dagy.errors import DagyError
 from dagy.spec.problems import suggest
+from dagy.store.journal import Logged
 from dagy.store.runs import RunRow, RunState
 from dagy.store.store import Store
 from dagy.values.jsonform import to_json
@@ -186,10 +187,10 @@ def _log_batches(store: Store, run: RunRow, follow: bool) -> Iterator[list[LogLi
     while True:
         goes_on = follow and run_state(store.runs.get(run.id)) in ("running", "queued")
         batch = []
-        for kind, path, attempt, at, detail in store.runs.read(run, seen):
+        for entry in store.runs.read(run, seen):
             seen += 1
-            if kind == "log":
-                batch.append(LogLine(at, path, attempt, *detail))
+            if isinstance(entry, Logged):
+                batch.append(LogLine(entry.at, entry.path, entry.attempt, entry.level, entry.message))
             if len(batch) == 1000:
                 yield batch
                 batch = []

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from dagy.cli.terminal import Terminal, aligned, cell, text
 from dagy.cli.wording import COLOURS, counted, duration, local_time, shortened
 from dagy.engine.plan.definitions import recorded_flow
-from dagy.store.journal import Entry
+from dagy.store.journal import Entry, Logged, NodeCompleted, NodeRetrying, NodeWaiting, TokensUsed
 from dagy.store.store import Store
 
 if TYPE_CHECKING:
@@ -104,18 +104,18 @@ class Progress:
         for entries in commits:
             for entry in entries:
                 self._take(entry)
-                lines += self._news(entry)
+                lines += self._lines_for(entry)
         with suppress(BrokenPipeError):  # a reader that has left must not stop the run
             self._terminal.notes(lines)
 
     def _take(self, entry: Entry) -> None:
-        kind, path, attempt, at, detail = entry
-        if kind == "usage":
-            self._tokens += sum(detail)
+        kind, path, attempt, at = entry.kind, entry.path, entry.attempt, entry.at
+        if isinstance(entry, TokensUsed):
+            self._tokens += entry.input_tokens + entry.output_tokens
         node = self._nodes.get(path.partition("/")[0].partition("[")[0])
         if node is None or kind not in COLOURS:
             return
-        state = "reused" if kind == "completed" and detail[2] else kind
+        state = "reused" if isinstance(entry, NodeCompleted) and entry.reused else kind
         if path not in self._nodes:
             node.busy_inside.pop(path, None)
             if state in _ENDED:
@@ -127,22 +127,23 @@ class Progress:
         node.remark = f"attempt {attempt}" if attempt > 1 else ""
         if state == "running":
             node.started_at = node.started_at or at
-        elif state == "waiting":
+        elif isinstance(entry, NodeWaiting):
             node.remark = {"timer": "for its time", "budget": "for a larger budget"}.get(
-                detail[0], "for a signal"
+                entry.wait_kind, "for a signal"
             )
 
-    def _news(self, entry: Entry) -> list[Text]:
-        kind, path, attempt, at, detail = entry
-        if kind == "log" and detail[0] != "debug":
-            return log_lines(path, *detail)
-        if kind == "retrying":
-            error, wait = detail[0], duration(detail[1] - at)
+    def _lines_for(self, entry: Entry) -> list[Text]:
+        kind, path, attempt, at = entry.kind, entry.path, entry.attempt, entry.at
+        if isinstance(entry, Logged) and entry.level != "debug":
+            return log_lines(path, entry.level, entry.message)
+        if isinstance(entry, NodeRetrying):
+            error, wait = entry.error, duration(entry.due - at)
             failure = shortened(f"{error['type']}: {error['message']}".partition("\n")[0], 200)
             return log_lines(path, "warning", f"attempt {attempt} failed, retrying in {wait}: {failure}")
         node = self._nodes.get(path)
-        if kind == "waiting" and node and detail[0] == "timer" and detail[1] - at >= _WORTH_A_LINE_SECONDS:
-            return log_lines(path, "info", f"waiting until {local_time(detail[1])}")
+        until = entry.until if isinstance(entry, NodeWaiting) and entry.wait_kind == "timer" else None
+        if node and until and until - at >= _WORTH_A_LINE_SECONDS:
+            return log_lines(path, "info", f"waiting until {local_time(until)}")
         if kind in _ENDED and node and node.started_at and at - node.started_at >= _WORTH_A_LINE_SECONDS:
             said = f"{kind} after {duration(at - node.started_at)}"
             return [] if self._terminal.err.is_interactive else log_lines(path, "info", said)

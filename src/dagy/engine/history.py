@@ -6,10 +6,24 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from dagy.engine.machine.scopes import Error, Outputs, address_of
+from dagy.engine.machine.scopes import Outputs, address_of
 from dagy.executors.protocol import Waiting
 from dagy.nodes.execution import NodeState
-from dagy.store.journal import Entry
+from dagy.store.journal import (
+    Entry,
+    Error,
+    Logged,
+    NodeBegan,
+    NodeChanged,
+    NodeCompleted,
+    NodeFailed,
+    NodeRetrying,
+    NodeSkipped,
+    NodeWaiting,
+    RunChanged,
+    StepRecorded,
+    TokensUsed,
+)
 
 _STATES = {state.value: state for state in NodeState}
 _UNFINISHED = (NodeState.QUEUED, NodeState.RUNNING, NodeState.RETRYING, NodeState.WAITING)
@@ -45,6 +59,7 @@ class NodeHistory:
     is_container: bool = False
     outputs: Outputs | None = None
     key: bytes = b""
+    uses: bytes = b""
     reused: bool = False
     error: Error | None = None
     handled: bool = False  # by an error port or `keep_going`, so that what followed rests on the failure
@@ -73,54 +88,61 @@ class History:
     _long_inputs: dict[bytes, bytes] = field(default_factory=dict)
 
     def add(self, entries: Iterable[Entry]) -> History:
-        for kind, path, attempt, at, detail in entries:
+        for entry in entries:
             self.entries += 1
-            if kind == "run":
-                self._run_became(detail, at)
+            if isinstance(entry, RunChanged):
+                self._run_became(entry.state, entry.at)
                 continue
+            path = entry.path
             past = self.nodes.get(path) or self.nodes.setdefault(path, NodeHistory())
-            if kind in _STATES:
-                self._node_became(past, kind, attempt, at, detail)
-                if kind == "completed":
-                    self.steps.pop(path, None)
-            elif kind == "step":
-                self.steps.setdefault(path, {})[detail[1]] = detail[0], detail[2]
-            elif kind == "usage":
-                past.input_tokens += detail[0]
-                past.output_tokens += detail[1]
-                self.input_tokens += detail[0]
-                self.output_tokens += detail[1]
+            if isinstance(entry, NodeChanged):
+                self._node_became(past, entry)
+            elif isinstance(entry, StepRecorded):
+                self.steps.setdefault(path, {})[entry.key] = entry.identity, entry.value
+            elif isinstance(entry, TokensUsed):
+                past.input_tokens += entry.input_tokens
+                past.output_tokens += entry.output_tokens
+                self.input_tokens += entry.input_tokens
+                self.output_tokens += entry.output_tokens
                 self.spenders.add(address_of(path))
-            elif kind == "log" and self.detailed:
-                self.logs.append(LogLine(at, path, attempt, *detail))
+            elif isinstance(entry, Logged) and self.detailed:
+                self.logs.append(LogLine(entry.at, path, entry.attempt, entry.level, entry.message))
         return self
 
-    def _node_became(self, past: NodeHistory, kind: str, attempt: int, at: float, detail: Any) -> None:
+    def _node_became(self, past: NodeHistory, entry: NodeChanged) -> None:
+        kind, attempt, at = entry.kind, entry.attempt, entry.at
         if past.state not in _UNFINISHED and kind != "waiting":  # a first start, or a start over
             past.started_at, past.error, past.reason, past.failures = None, None, None, 0
-        past.state, past.failed_for_good = _STATES[kind], kind in ("failed", "timed_out")
+        past.state, past.failed_for_good = _STATES[kind], type(entry) is NodeFailed
         past.attempts = max(past.attempts, attempt)
         past.ended_at = None if past.state in _UNFINISHED else at
-        if kind == "running":
-            past.started_at = past.started_at or at
-            past.is_container, past.wait, past.due = detail is None, None, None
-            if self.detailed and detail is not None:
-                past.inputs = {port: self._input(given) for port, given in detail.items()}
-                past.tries = past.tries or []
-                past.tries.append(AttemptHistory(attempt, at))
-            return
-        if kind == "completed":
-            past.outputs, past.key, past.reused = detail
-            past.error = past.wait = None
-        elif kind == "retrying":
-            (past.error, past.due), past.wait = detail, None
-            past.failures += 1
-        elif kind in ("failed", "timed_out"):
-            (past.error, past.handled), past.wait = detail, None
-        elif kind == "waiting":
-            past.wait, past.key = Waiting(*detail[:3]), detail[3]
-        elif kind == "skipped":
-            past.reason = detail
+        match entry:
+            case NodeBegan(inputs=inputs):
+                past.started_at = past.started_at or at
+                past.is_container, past.wait, past.due = inputs is None, None, None
+                if self.detailed and inputs is not None:
+                    past.inputs = {port: self._input(given) for port, given in inputs.items()}
+                    past.tries = past.tries or []
+                    past.tries.append(AttemptHistory(attempt, at))
+                return
+            case NodeCompleted():
+                past.outputs, past.key, past.reused, past.uses = (
+                    entry.outputs,
+                    entry.key,
+                    entry.reused,
+                    entry.uses,
+                )
+                past.error = past.wait = None
+                self.steps.pop(entry.path, None)
+            case NodeRetrying():
+                past.error, past.due, past.wait = entry.error, entry.due, None
+                past.failures += 1
+            case NodeFailed():
+                past.error, past.handled, past.wait = entry.error, entry.handled, None
+            case NodeWaiting():
+                past.wait, past.key = Waiting(entry.wait_kind, entry.until, entry.details), entry.key
+            case NodeSkipped():
+                past.reason = entry.reason
         if past.tries and past.tries[-1].number == attempt and kind not in ("waiting", "queued"):
             last = past.tries[-1]
             if last.ended_at is None:

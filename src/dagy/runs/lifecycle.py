@@ -12,6 +12,7 @@ from dagy.engine.plan.definitions import Definition
 from dagy.engine.run_facts import run_codec
 from dagy.errors import DagyError
 from dagy.executors.work import placed
+from dagy.store.journal import RunChanged
 from dagy.store.run_meta import RunMeta
 from dagy.store.runs import DEFAULT_ORG, Claim, RunRow, RunState
 from dagy.store.store import Store
@@ -69,7 +70,7 @@ def claim_to_resume(store: Store, run_id: str) -> Claim | None:
     claim = store.runs.claim(run_id, restart=True)
     if claim is not None:
         try:
-            store.runs.append(claim, [("run", "", 0, time.time(), "resumed")])
+            store.runs.append(claim, [RunChanged(time.time(), "resumed")])
         except BaseException:
             store.runs.abandon(claim)
             raise
@@ -80,4 +81,4 @@ def queue_to_resume(store: Store, run_id: str) -> None:
     """As `claim_to_resume`, but leave the run for another process to claim."""
     if claim := claim_to_resume(store, run_id):
         claim.run.state, claim.run.wake_at = RunState.QUEUED, None
-        store.runs.release(claim, [("run", "", 0, time.time(), RunState.QUEUED.value)])
+        store.runs.release(claim, [RunChanged(time.time(), RunState.QUEUED)])

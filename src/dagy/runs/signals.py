@@ -10,6 +10,7 @@ from dagy.engine.answers import SignalRefused, check_answer
 from dagy.engine.history import History
 from dagy.engine.run_facts import run_codec
 from dagy.nodes.execution import NodeState
+from dagy.store.journal import RunChanged
 from dagy.store.runs import RunBusy, RunRow, RunState
 from dagy.store.store import Store
 
@@ -49,4 +50,4 @@ def cancel_run(store: Store, run: RunRow) -> None:
     with suppress(RunBusy):
         if claim := store.runs.claim(run.id):
             claim.run.state = RunState.CANCELLED
-            store.runs.release(claim, [("run", "", 0, time.time(), RunState.CANCELLED.value)])
+            store.runs.release(claim, [RunChanged(time.time(), RunState.CANCELLED)])

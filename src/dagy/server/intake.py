@@ -21,6 +21,7 @@ from dagy.spec.model import FlowSpec
 from dagy.spec.params import bind_params
 from dagy.spec.problems import InvalidFlow
 from dagy.store.database import repeatable
+from dagy.store.journal import RunChanged
 from dagy.store.runs import RunRow, RunState
 from dagy.store.store import Store
 from dagy.values.codec import has_blobs
@@ -165,7 +166,7 @@ class Intake:
         claim = store_run(self._store, run, draft.program.definition, own=error is not None)
         if claim and error:
             run.state = RunState.FAILED
-            self._store.runs.release(claim, [("run", "", 0, time.time(), run.state.value)])
+            self._store.runs.release(claim, [RunChanged(time.time(), run.state)])
         return claim is not None
 
     def announce(self, draft: Draft) -> None:

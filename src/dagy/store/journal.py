@@ -1,33 +1,191 @@
 """The journal's format: what happened in a run, as entries in the order in which it happened.
 
-An entry is `(kind, path, attempt, at, detail)`. A commit is a msgpack array of entries.
-
-    kind        detail
-    run         the run's new state, or `resumed`; the path is empty
-    queued      None: the node is ready, and waits for a slot
-    running     {port: input}, or None for a loop or sub-flow. An input is its encoded value. A long one
-                is [digest, encoded value] where it first appears, and [digest] after that
-    retrying    [error, when the next attempt is due]
-    waiting     [kind of wait, deadline or None, encoded details, key]
-    completed   [{port: encoded value}, key, whether it was reused]
-    failed      [error, whether the flow handles it]; `timed_out` is the same
-    skipped     the reason
-    cancelled   None
-    log         [level, text]
-    usage       [input tokens, output tokens]
-    step        [the node's identity, the step's key, encoded value]
-
-An error is {type, message, node, traceback}. A key is the fingerprint that decides reuse.
+A commit is a msgpack array of entries, and an entry the array `[kind, path, attempt, time, detail]`. Each
+class here is that very array with names for its parts, so that writing one converts nothing. A detail may
+gain parts at its end, and never loses or reorders one.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from operator import itemgetter
+from typing import Any, ClassVar, Self
 
 import msgpack
 
-Entry = tuple[str, str, int, float, Any]
+Error = dict[str, str]
+"""`type`, `message`, `node` and `traceback`."""
+
+_new = tuple.__new__
+
+
+def _part(index: int) -> Any:
+    return property(itemgetter(index))
+
+
+def _detail(index: int, absent: Any = None) -> Any:
+    return property(lambda entry: entry[4][index] if index < len(entry[4]) else absent)
+
+
+class Entry(tuple[Any, ...]):
+    __slots__ = ()
+    classes: ClassVar[dict[str, type[Entry]]] = {}
+
+    kind: str = _part(0)
+    path: str = _part(1)
+    attempt: int = _part(2)
+    at: float = _part(3)
+
+    def __init_subclass__(cls, kinds: str = "") -> None:
+        Entry.classes.update(dict.fromkeys(kinds.split(), cls))
+
+    def values(self) -> Iterable[bytes]:
+        """Every encoded value that it holds."""
+        return ()
+
+
+class RunChanged(Entry, kinds="run"):
+    __slots__ = ()
+    state: str = _part(4)  # the run's new one, or `resumed`
+
+    def __new__(cls, at: float, state: str) -> Self:
+        return _new(cls, ("run", "", 0, at, str(state)))
+
+
+class NodeChanged(Entry):
+    """Its kind is the node's new state."""
+
+    __slots__ = ()
+
+
+class NodeQueued(NodeChanged, kinds="queued"):
+    """It is ready, and waits for a slot."""
+
+    __slots__ = ()
+
+    def __new__(cls, path: str, attempt: int, at: float) -> Self:
+        return _new(cls, ("queued", path, attempt, at, None))
+
+
+class NodeBegan(NodeChanged, kinds="running"):
+    """An input is its encoded value. A long one is [digest, value] where it first appears, then [digest]."""
+
+    __slots__ = ()
+    inputs: Mapping[str, Any] | None = _part(4)  # None for a loop or a sub-flow
+
+    def __new__(cls, path: str, attempt: int, at: float, inputs: Mapping[str, Any] | None) -> Self:
+        return _new(cls, ("running", path, attempt, at, inputs))
+
+    def values(self) -> Iterable[bytes]:
+        for given in (self.inputs or {}).values():
+            yield from [given] if isinstance(given, bytes) else given[1:]
+
+
+class NodeRetrying(NodeChanged, kinds="retrying"):
+    __slots__ = ()
+    error: Error = _detail(0)
+    due: float = _detail(1)
+
+    def __new__(cls, path: str, attempt: int, at: float, error: Error, due: float) -> Self:
+        return _new(cls, ("retrying", path, attempt, at, (error, due)))
+
+
+class NodeWaiting(NodeChanged, kinds="waiting"):
+    __slots__ = ()
+    wait_kind: Any = _detail(0)
+    until: float | None = _detail(1)
+    details: bytes = _detail(2)
+    key: bytes = _detail(3)
+
+    def __new__(
+        cls, path: str, attempt: int, at: float, kind: str, until: float | None, details: bytes, key: bytes
+    ) -> Self:
+        return _new(cls, ("waiting", path, attempt, at, (kind, until, details, key)))
+
+    def values(self) -> Iterable[bytes]:
+        return (self.details,)
+
+
+class NodeCompleted(NodeChanged, kinds="completed"):
+    __slots__ = ()
+    outputs: Mapping[str, bytes] = _detail(0)
+    key: bytes = _detail(1)  # the fingerprint that decides reuse
+    reused: bool = _detail(2)
+    uses: bytes = _detail(3, b"")  # what the attempt was seen to depend on
+
+    def __new__(
+        cls,
+        path: str,
+        attempt: int,
+        at: float,
+        outputs: Mapping[str, bytes],
+        key: bytes,
+        reused: bool,
+        uses: bytes,
+    ) -> Self:
+        return _new(cls, ("completed", path, attempt, at, (outputs, key, reused, uses)))
+
+    def values(self) -> Iterable[bytes]:
+        return self.outputs.values()
+
+
+class NodeFailed(NodeChanged, kinds="failed timed_out"):
+    __slots__ = ()
+    error: Error = _detail(0)
+    handled: bool = _detail(1)  # by an error port or `keep_going`
+
+    def __new__(
+        cls, path: str, attempt: int, at: float, error: Error, handled: bool, timed_out: bool
+    ) -> Self:
+        return _new(cls, ("timed_out" if timed_out else "failed", path, attempt, at, (error, handled)))
+
+
+class NodeSkipped(NodeChanged, kinds="skipped"):
+    __slots__ = ()
+    reason: str = _part(4)
+
+    def __new__(cls, path: str, attempt: int, at: float, reason: str) -> Self:
+        return _new(cls, ("skipped", path, attempt, at, reason))
+
+
+class NodeCancelled(NodeChanged, kinds="cancelled"):
+    __slots__ = ()
+
+    def __new__(cls, path: str, attempt: int, at: float) -> Self:
+        return _new(cls, ("cancelled", path, attempt, at, None))
+
+
+class Logged(Entry, kinds="log"):
+    __slots__ = ()
+    level: str = _detail(0)
+    message: str = _detail(1)
+
+    def __new__(cls, path: str, attempt: int, at: float, level: str, message: str) -> Self:
+        return _new(cls, ("log", path, attempt, at, (level, message)))
+
+
+class TokensUsed(Entry, kinds="usage"):
+    __slots__ = ()
+    input_tokens: int = _detail(0)
+    output_tokens: int = _detail(1)
+
+    def __new__(cls, path: str, attempt: int, at: float, input_tokens: int, output_tokens: int) -> Self:
+        return _new(cls, ("usage", path, attempt, at, (input_tokens, output_tokens)))
+
+
+class StepRecorded(Entry, kinds="step"):
+    """The result of a `context.step`."""
+
+    __slots__ = ()
+    identity: bytes = _detail(0)  # of the node's code and arguments
+    key: str = _detail(1)
+    value: bytes = _detail(2)
+
+    def __new__(cls, path: str, attempt: int, at: float, identity: bytes, key: str, value: bytes) -> Self:
+        return _new(cls, ("step", path, attempt, at, (identity, key, value)))
+
+    def values(self) -> Iterable[bytes]:
+        return (self.value,)
 
 
 def pack_entries(entries: Sequence[Entry]) -> bytes:
@@ -36,7 +194,8 @@ def pack_entries(entries: Sequence[Entry]) -> bytes:
 
 
 def unpack_entries(data: bytes) -> Sequence[Entry]:
-    return msgpack.unpackb(data, use_list=False)  # type: ignore[no-any-return]
+    classes = Entry.classes
+    return [_new(classes[parts[0]], parts) for parts in msgpack.unpackb(data, use_list=False)]
 
 
 def pack_values(values: dict[str, bytes]) -> bytes:
@@ -46,15 +205,3 @@ def pack_values(values: dict[str, bytes]) -> bytes:
 
 def unpack_values(data: bytes) -> dict[str, bytes]:
     return msgpack.unpackb(data)  # type: ignore[no-any-return]
-
-
-def values_in(entry: Entry) -> Iterator[bytes]:
-    """Every encoded value that an entry holds."""
-    kind, detail = entry[0], entry[4]
-    if kind == "completed":
-        yield from detail[0].values()
-    elif kind in ("waiting", "step"):
-        yield detail[2]
-    elif kind == "running" and detail:
-        for given in detail.values():
-            yield from [given] if isinstance(given, bytes) else given[1:]

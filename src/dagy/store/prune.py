@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from dagy.store import owners
-from dagy.store.journal import unpack_values, values_in
+from dagy.store.journal import unpack_values
 from dagy.store.runs import RunRow, RunState
 from dagy.store.store import Store
 
@@ -100,4 +100,4 @@ def _values(store: Store, doomed: set[str], cutoff: float) -> Iterator[bytes]:
         yield from run.outputs.values()
         yield from filter(None, store.runs.answers(run).values())
         for entry in store.runs.read(run):
-            yield from values_in(entry)
+            yield from entry.values()

@@ -23,6 +23,7 @@ from dagy.executors.local import start_thread
 from dagy.runs.lifecycle import new_run, store_run
 from dagy.sdk.tasks import context
 from dagy.spec.model import FlowSpec, NodeSpec, ParamSpec
+from dagy.store.journal import StepRecorded
 from dagy.store.run_meta import RunMeta
 from dagy.store.runs import DEFAULT_ORG, Claim, RunRow, lease_seconds
 from dagy.store.store import Store
@@ -140,9 +141,9 @@ def load(store: Store, workflow_id: str, run_id: str | None) -> WorkflowState | 
     start = codec.decode(run.params["start"])
     state, missing = WorkflowState(workflow_id, metadata=start["metadata"]), set[str]()
     _apply(start, state, missing)
-    for kind, _, _, _, detail in store.runs.read(run):
-        if kind == "step" and detail[1].startswith(_STEP):
-            _apply(codec.decode(detail[2]), state, missing)
+    for entry in store.runs.read(run):
+        if isinstance(entry, StepRecorded) and entry.key.startswith(_STEP):
+            _apply(codec.decode(entry.value), state, missing)
     state.checkpoint_data["dagy"] = _origin(run, missing)
     return state
 

@@ -38,7 +38,16 @@ from dagy.executors.failures import failure_of
 from dagy.executors.protocol import Done, Failed, Outcome, Waiting
 from dagy.nodes.execution import NodeState
 from dagy.store.database import StoreError
-from dagy.store.journal import Entry
+from dagy.store.journal import (
+    Entry,
+    NodeBegan,
+    NodeCancelled,
+    NodeCompleted,
+    NodeFailed,
+    NodeRetrying,
+    NodeSkipped,
+    NodeWaiting,
+)
 from dagy.store.runs import RunState
 
 _LONGEST_BACKOFF_SECONDS = 300
@@ -97,7 +106,7 @@ class Machine:
     def began(self, job: Job, inputs: dict[str, Any]) -> None:
         job.attempt += 1
         job.running = True
-        self.entries.append(("running", job.path, job.attempt, self.now, inputs))
+        self.entries.append(NodeBegan(job.path, job.attempt, self.now, inputs))
 
     def finished(self, job: Job, outcome: Outcome, reused: bool = False) -> None:
         job.running = False
@@ -173,7 +182,7 @@ class Machine:
             self.cancel_job(job)
         elif reason is not None:
             if past is None or past.reason != reason:
-                self.entries.append(("skipped", job.path, job.attempt, self.now, reason))
+                self.entries.append(NodeSkipped(job.path, job.attempt, self.now, reason))
             self._settle(job, BLOCKED if reason == "upstream_failed" else SKIPPED)
         elif job.node.body is not None:
             self._enter(job, past)
@@ -210,7 +219,7 @@ class Machine:
         started = past.started_at if past is not None and past.state is NodeState.RUNNING else None
         if started is None:
             job.attempt += 1
-            self.entries.append(("running", job.path, job.attempt, self.now, None))
+            self.entries.append(NodeBegan(job.path, job.attempt, self.now, None))
         try:
             container = self.containers[job.path] = open_container(self, job)
         except Exception as error:
@@ -221,18 +230,18 @@ class Machine:
         container.schedule()
 
     def complete(self, job: Job, outputs: Outputs, reused: bool) -> None:
-        self.entries.append(("completed", job.path, job.attempt, self.now, (outputs, job.key, reused)))
+        self.entries.append(NodeCompleted(job.path, job.attempt, self.now, outputs, job.key, reused, b""))
         self._settle(job, outputs, reused)
 
     def fail(self, job: Job, cause: Failed | Error) -> None:
         """Record a final failure: the job's own, or that of a node inside it."""
         error = self.describe(cause, job.path) if isinstance(cause, Failed) else cause
-        kind = "timed_out" if isinstance(cause, Failed) and cause.timed_out else "failed"
-        self.entries.append((kind, job.path, job.attempt, self.now, (error, job.node.handled)))
+        timed_out = isinstance(cause, Failed) and cause.timed_out
+        self.entries.append(NodeFailed(job.path, job.attempt, self.now, error, job.node.handled, timed_out))
         self._settle_failure(job, error)
 
     def cancel_job(self, job: Job) -> None:
-        self.entries.append(("cancelled", job.path, job.attempt, self.now, None))
+        self.entries.append(NodeCancelled(job.path, job.attempt, self.now))
         self._settle(job, SKIPPED)
 
     def describe(self, failure: Failed, path: str) -> Error:
@@ -308,7 +317,7 @@ class Machine:
             job.failures += 1
             due = self.now + max(self._backoff(job), failure.retry_after or 0)
             self.entries.append(
-                ("retrying", job.path, job.attempt, self.now, (self.describe(failure, job.path), due))
+                NodeRetrying(job.path, job.attempt, self.now, self.describe(failure, job.path), due)
             )
             self.timers.append((due, job, job.attempt))
         else:
@@ -331,7 +340,7 @@ class Machine:
         self.waiting[job.path] = job
         if announce:
             detail = wait.kind, wait.until, wait.details, job.key
-            self.entries.append(("waiting", job.path, job.attempt, self.now, detail))
+            self.entries.append(NodeWaiting(job.path, job.attempt, self.now, *detail))
         if wait.until is not None:
             self.timers.append((wait.until, job, job.attempt))
 

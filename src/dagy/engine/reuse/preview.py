@@ -14,6 +14,7 @@ from dagy.engine.reuse.keys import Preparer, Renewal
 from dagy.engine.reuse.lookup import Reuse
 from dagy.engine.run_facts import facts_of
 from dagy.executors.protocol import Done, Waiting
+from dagy.store.journal import NodeFailed, NodeSkipped
 from dagy.store.runs import RunRow
 from dagy.store.store import Store
 from dagy.values.codec import NULL
@@ -51,11 +52,11 @@ class _Preview:
             jobs, machine.ready = machine.ready, []
             for job in jobs:
                 self._judge(job)
-        for kind, path, _, _, detail in machine.entries:
-            if kind == "skipped":
-                self._note(path, "skip", _SKIPS[detail])
-            elif kind == "failed" and path not in self._found:
-                self._note(path, "run", f"it will fail: {detail[0]['message']}")
+        for entry in machine.entries:
+            if isinstance(entry, NodeSkipped):
+                self._note(entry.path, "skip", _SKIPS[entry.reason])
+            elif isinstance(entry, NodeFailed) and entry.path not in self._found:
+                self._note(entry.path, "run", f"it will fail: {entry.error['message']}")
         scopes = dict.fromkeys(scope for job in machine.waiting.values() for scope in job.scope.lineage())
         for scope in scopes:
             self._judge_undecided(scope)

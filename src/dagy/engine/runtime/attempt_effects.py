@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from hashlib import blake2b
 from typing import Any
 
@@ -17,6 +17,7 @@ from dagy.executors.arguments import Argument, Secret, parts
 from dagy.executors.capture import echo
 from dagy.executors.protocol import Call
 from dagy.store.database import StoreError
+from dagy.store.journal import Entry, Logged, StepRecorded, TokensUsed
 from dagy.values.codec import pack
 from dagy.values.secrecy import Masker
 
@@ -83,9 +84,9 @@ class AttemptHost:
         self._call = call
         self._lines = 0
 
-    def _write(self, kind: str, detail: Any) -> None:
+    def _write(self, kind: Callable[..., Entry], *detail: Any) -> None:
         self._effects.ledger.machine.entries.append(
-            (kind, self._job.path, self._call.attempt, time.time(), detail)
+            kind(self._job.path, self._call.attempt, time.time(), *detail)
         )
 
     def log(self, level: str, message: str) -> None:
@@ -101,7 +102,7 @@ class AttemptHost:
         elif len(text) > _LONGEST_LOG_LINE:
             text = f"{text[:_LONGEST_LOG_LINE]} ... ({len(text):,} characters in all)"
         with effects.ledger.lock:
-            self._write("log", (level, text))
+            self._write(Logged, level, text)
 
     def recall(self, key: str) -> bytes | None:
         job, identity = self._job, self._call.identity
@@ -111,7 +112,7 @@ class AttemptHost:
         value = self._effects.reuse.earlier_step(job, key, job.key[CODE] + identity)
         if value is not None:
             with self._effects.ledger.lock:
-                self._write("step", (job.key[CODE] + identity, key, value))  # for a rerun of this rerun
+                self._write(StepRecorded, job.key[CODE] + identity, key, value)  # for a rerun of this rerun
         return value
 
     def remember(self, key: str, value: bytes) -> None:
@@ -121,7 +122,7 @@ class AttemptHost:
             if self.is_cancelled():
                 return
             self._effects.steps.setdefault(self._job.path, {})[key] = identity, value
-            self._write("step", (identity, key, value))
+            self._write(StepRecorded, identity, key, value)
             ledger.afterwards.append(committed.set)
             ledger.commit()
         committed.wait()
@@ -133,7 +134,7 @@ class AttemptHost:
         with effects.ledger.lock:
             effects.tokens += input_tokens + output_tokens
             effects.spenders.add(self._job.node.address)
-            self._write("usage", (int(input_tokens), int(output_tokens)))
+            self._write(TokensUsed, int(input_tokens), int(output_tokens))
             effects.ledger.owe()
 
     def budget_spent(self) -> bool:

@@ -16,6 +16,7 @@ from dagy.engine.runtime.attempt_effects import RunEffects
 from dagy.executors.failures import failure_of
 from dagy.executors.local import shared_loop, start_thread
 from dagy.executors.protocol import Call, Done, Failed, Outcome, Waiting
+from dagy.store.journal import Logged, NodeQueued
 from dagy.values.codec import NULL
 
 Stop = Callable[[], None]
@@ -110,7 +111,7 @@ class Attempts:
                 troubles.append(f"An action after the commit failed: {type(error).__name__}: {error}")
         with self.ledger.lock:
             for text in map(self.effects.run.codec.masker.mask, troubles):
-                self._machine.entries.append(("log", job.path, job.attempt, time(), ("error", text)))
+                self._machine.entries.append(Logged(job.path, job.attempt, time(), "error", text))
             self.chores -= 1
             self.ledger.wake()
 
@@ -119,7 +120,7 @@ class Attempts:
         if job not in self._with_slot:
             self._limited = True
             if not slots.acquire(_limit_of(job), self._grant, job):
-                self._machine.entries.append(("queued", job.path, job.attempt, time(), None))
+                self._machine.entries.append(NodeQueued(job.path, job.attempt, time()))
                 return False
             self._with_slot.add(job)
         return True

@@ -34,6 +34,7 @@ from dagy.errors import DagyError
 from dagy.executors.capture import capturing
 from dagy.executors.protocol import Executor, RunFacts
 from dagy.store.database import StoreError
+from dagy.store.journal import RunChanged
 from dagy.store.runs import Claim, LeaseLost, RunRow, RunState, lease_seconds
 from dagy.store.store import Store
 
@@ -68,7 +69,7 @@ def _give_up(store: Store, claim: Claim, error: Exception) -> None:
     run.state, run.wake_at = RunState.FAILED, None
     run.error = {"type": type(error).__name__, "message": str(error), "node": None, "traceback": ""}
     with suppress(DagyError):
-        store.runs.release(claim, [("run", "", 0, time(), run.state.value)])
+        store.runs.release(claim, [RunChanged(time(), run.state)])
 
 
 @contextmanager
@@ -135,7 +136,7 @@ class _Driver:
         with ledger.lock:
             try:
                 machine.now = time()
-                machine.entries.append(("run", "", 0, machine.now, RunState.RUNNING.value))
+                machine.entries.append(RunChanged(machine.now, RunState.RUNNING))
                 machine.start()
                 if not self._claim.run.cancel_requested:  # the first jobs rest on nothing uncommitted
                     first, machine.ready = machine.ready, []
@@ -302,7 +303,7 @@ class _Driver:
         run.state, run.outputs, run.error = state, machine.outputs, machine.error
         deadlines = (due for due, _, job, _ in self._timers if job.live)
         run.wake_at = min(deadlines, default=None) if state is RunState.WAITING else None
-        entries = [*machine.entries, ("run", "", 0, time(), state.value)]
+        entries = [*machine.entries, RunChanged(time(), state)]
         if not self._runs.release(self._claim, entries, len(self._known_answers)):
             run.state, self._round_at = RunState.RUNNING, 0
             return False

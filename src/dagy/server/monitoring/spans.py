@@ -16,7 +16,7 @@ from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 from opentelemetry.trace import Span, StatusCode, Tracer, set_span_in_context
 
 from dagy.engine.machine.scopes import address_of
-from dagy.store.journal import Entry
+from dagy.store.journal import Entry, NodeBegan, NodeCompleted, NodeFailed, NodeRetrying, RunChanged
 from dagy.store.runs import RunRow
 
 _ENDINGS: Final = frozenset({"completed", "failed", "timed_out", "retrying", "cancelled", "waiting"})
@@ -53,17 +53,23 @@ class RunSpans:
         self._open: dict[str, Span] = {}
 
     def add(self, entries: Sequence[Entry]) -> None:
-        for kind, path, attempt, at, detail in entries:
-            if kind == "run":
-                if detail != "running":
-                    self._close(detail, at)
-            elif kind == "running":
-                self._open[path] = self._start(path, attempt, at)
-            elif kind in _ENDINGS:
-                span = self._open.pop(path, None) or self._start(path, attempt, at)
-                if kind == "completed":
-                    span.set_attribute("dagy.node.reused", bool(detail[2]))
-                _end(span, kind, at, detail[0] if kind in ("failed", "timed_out", "retrying") else None)
+        for entry in entries:
+            path, at = entry.path, entry.at
+            if isinstance(entry, RunChanged):
+                if entry.state != "running":
+                    self._close(entry.state, at)
+            elif isinstance(entry, NodeBegan):
+                self._open[path] = self._start(path, entry.attempt, at)
+            elif entry.kind in _ENDINGS:
+                span = self._open.pop(path, None) or self._start(path, entry.attempt, at)
+                if isinstance(entry, NodeCompleted):
+                    span.set_attribute("dagy.node.reused", entry.reused)
+                _end(
+                    span,
+                    entry.kind,
+                    at,
+                    entry.error if isinstance(entry, NodeFailed | NodeRetrying) else None,
+                )
 
     def _start(self, path: str, attempt: int, at: float) -> Span:
         around = (path[: boundary.start()] for boundary in reversed(list(_BOUNDARY.finditer(path))))

@@ -13,7 +13,18 @@ from dagy.server.models.common import moment
 from dagy.server.models.runs import LogLine, Logs
 from dagy.server.run_views.listeners import RunListeners
 from dagy.store.database import StoreError
-from dagy.store.journal import Entry
+from dagy.store.journal import (
+    Entry,
+    Logged,
+    NodeCompleted,
+    NodeFailed,
+    NodeRetrying,
+    NodeSkipped,
+    NodeWaiting,
+    RunChanged,
+    StepRecorded,
+    TokensUsed,
+)
 from dagy.store.runs import RunRow, Runs, RunState
 
 _BATCH: Final = 2_000
@@ -27,10 +38,17 @@ def logs(runs: Runs, run: RunRow, path: str | None, after: int, limit: int) -> L
     inside = (f"{path}/", f"{path}[")
     lines = (
         LogLine.model_validate(
-            {"id": number, "at": moment(at), "path": of, "level": detail[0], "message": detail[1]}
+            {
+                "id": number,
+                "at": moment(line.at),
+                "path": line.path,
+                "level": line.level,
+                "message": line.message,
+            }
         )
-        for number, (kind, of, _, at, detail) in enumerate(runs.read(run, after), after + 1)
-        if kind == "log" and (path in (None, of, address_of(of)) or of.startswith(inside))
+        for number, line in enumerate(runs.read(run, after), after + 1)
+        if isinstance(line, Logged)
+        and (path in (None, line.path, address_of(line.path)) or line.path.startswith(inside))
     )
     found = list(islice(lines, limit + 1))
     return Logs(items=found[:limit], next=found[limit - 1].id if len(found) > limit else None)
@@ -41,7 +59,9 @@ async def stream(runs: Runs, listeners: RunListeners, run_id: str, after: int) -
         run = runs.find(run_id)  # first: if it had ended by then, its journal is whole
         entries = list(islice(runs.read(run, start), _BATCH)) if run else []
         events = (
-            f"id: {n}\n{_event(entry)}" for n, entry in enumerate(entries, start + 1) if entry[0] != "step"
+            f"id: {n}\n{_event(entry)}"
+            for n, entry in enumerate(entries, start + 1)
+            if type(entry) is not StepRecorded
         )
         return run, len(entries), "".join(events)
 
@@ -66,23 +86,27 @@ async def stream(runs: Runs, listeners: RunListeners, run_id: str, after: int) -
 
 
 def _event(entry: Entry) -> str:
-    kind, path, attempt, seconds, detail = entry
-    at = moment(seconds)
+    at = moment(entry.at)
     data: dict[str, Any] = {"at": at and at.isoformat()}
-    if kind == "run":
-        return _message(kind, data | {"state": detail})
-    data |= {"path": path, "attempt": attempt}
-    if kind == "log":
-        return _message(kind, data | {"level": detail[0], "message": detail[1]})
-    if kind == "usage":
-        return _message(kind, data | {"input_tokens": detail[0], "output_tokens": detail[1]})
-    if kind in ("failed", "timed_out", "retrying"):
-        data["error"] = detail[0]
-    elif kind == "completed":
-        data["reused"] = detail[2]
-    elif kind in ("skipped", "waiting"):
-        data["reason"] = detail if kind == "skipped" else detail[0]
-    return _message("node", data | {"state": kind})
+    if isinstance(entry, RunChanged):
+        return _message("run", data | {"state": entry.state})
+    data |= {"path": entry.path, "attempt": entry.attempt}
+    match entry:
+        case Logged():
+            return _message("log", data | {"level": entry.level, "message": entry.message})
+        case TokensUsed():
+            return _message(
+                "usage", data | {"input_tokens": entry.input_tokens, "output_tokens": entry.output_tokens}
+            )
+        case NodeFailed() | NodeRetrying():
+            data["error"] = entry.error
+        case NodeCompleted():
+            data["reused"] = entry.reused
+        case NodeSkipped():
+            data["reason"] = entry.reason
+        case NodeWaiting():
+            data["reason"] = entry.wait_kind
+    return _message("node", data | {"state": entry.kind})
 
 
 def _message(kind: str, data: dict[str, Any]) -> str:

@@ -22,7 +22,7 @@ from dagy.server.limits import MAX_CRASHES
 from dagy.server.monitoring.otlp import open_tracing
 from dagy.server.runners.plans import Plans
 from dagy.store.database import StoreError
-from dagy.store.journal import Entry
+from dagy.store.journal import Entry, RunChanged
 from dagy.store.runs import Claim, RunBusy, RunNotFound, RunRow, RunState
 from dagy.store.store import Store, open_store
 
@@ -39,7 +39,7 @@ class _Watcher:
         self.stopped_work = False
 
     def __call__(self, entries: Sequence[Entry]) -> None:
-        run, kinds = self._run, {entry[0] for entry in entries}
+        run, kinds = self._run, {entry.kind for entry in entries}
         self.stopped_work |= "cancelled" in kinds
         if run.crashes and "completed" in kinds:  # Only crashes without progress between them count.
             run.crashes = 0
@@ -151,7 +151,7 @@ class Runner:
         run = claim.run
         run.state, run.wake_at = RunState.FAILED, None
         run.error = {"type": kind, "message": message, "node": None, "traceback": ""}
-        self._store.runs.release(claim, [("run", "", 0, time.time(), run.state.value)])
+        self._store.runs.release(claim, [RunChanged(time.time(), run.state)])
 
 
 def main() -> None:
