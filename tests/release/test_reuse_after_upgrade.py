@@ -30,12 +30,14 @@ def calls(project):
 def test_a_rerun_reuses_every_result_and_so_does_the_next(project):
     for run in (first := dagy.rerun("completed"), dagy.rerun(first.id)):
         assert run.state == "completed"
-        assert [path for path, node in run.nodes.items() if node.attempts] == []
+        assert [path for path, node in run.nodes.items() if not node.reused] == []
     assert calls(project) == []
 
 
 def test_the_cache_is_still_hit(project):
-    assert dagy.run(project / "shop.py").nodes["bill"].reused
+    shop = dagy.load(project / "shop.py").function.__globals__
+
+    assert dagy.run(dagy.flow(lambda: shop["bill"](shop["order"]()), name="other")).nodes["bill"].reused
 
 
 @pytest.mark.parametrize("go_on", [dagy.resume, dagy.rerun])
