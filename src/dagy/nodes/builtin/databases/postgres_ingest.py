@@ -13,20 +13,14 @@ from dagy.nodes import (
     ConnectorDef,
     ExecutionContext,
     NodeCategory,
-    NodeError,
     NodeMetadata,
     PermanentError,
-    RetryableError,
 )
 from dagy.nodes.builtin import official
 from dagy.nodes.builtin._cancelling import interrupt_on_cancel
 from dagy.nodes.builtin._tables import source_outputs, source_ports
+from dagy.nodes.builtin.databases._postgres import connect, explained
 from dagy.nodes.typed import NodeConfig, TypedNode, setting
-
-# SQLSTATEs of a lost connection, a conflict, a lack of resources, a held lock and a restart.
-_PASSING_STATES = ("08", "40", "53", "55P03", "57P")
-# A refused connection has no SQLSTATE, only words.
-_REFUSED = re.compile(r"authentication failed|no password|does not exist|pg_hba|not permitted|certificate")
 
 
 class PostgresConfig(NodeConfig):
@@ -70,7 +64,10 @@ class PostgresIngest(TypedNode[PostgresConfig], BlockingNode):
 
         given = self.settings
         try:
-            with closing(self._connect()) as connection, interrupt_on_cancel(context, connection.cancel_safe):
+            with (
+                closing(connect(given.url, given.password)) as connection,
+                interrupt_on_cancel(context, connection.cancel_safe),
+            ):
                 connection.read_only = True
                 if given.statement_timeout_seconds:
                     limit = str(max(1, round(given.statement_timeout_seconds * 1000)))
@@ -78,20 +75,7 @@ class PostgresIngest(TypedNode[PostgresConfig], BlockingNode):
                 table = read_query(connection, self._bound(connection), context.log_warning)
                 return source_outputs(table, database=connection.info.dbname)
         except psycopg.Error as error:
-            raise _explained(error) from None
-
-    def _connect(self) -> Any:
-        import psycopg
-        from psycopg.conninfo import conninfo_to_dict
-
-        try:
-            chosen: dict[str, Any] = conninfo_to_dict(self.settings.url, password=self.settings.password)
-        except psycopg.ProgrammingError:  # Its message quotes the URL, password and all.
-            raise PermanentError(
-                "PostgreSQL: 'url' is not valid. Write postgresql://user@host/database."
-            ) from None
-        usual = {"connect_timeout": 15, "application_name": "dagy"}
-        return psycopg.connect(**{**usual, **chosen, "client_encoding": "UTF8"})
+            raise explained(error, "The query must be one SELECT, with its values in 'params'.") from None
 
     def _bound(self, connection: Any) -> str:
         """COPY takes no parameters on the server, so psycopg binds them here, as quoted literals."""
@@ -106,17 +90,3 @@ class PostgresIngest(TypedNode[PostgresConfig], BlockingNode):
             raise PermanentError(
                 f"PostgreSQL: {error}. Use %(name)s with a mapping, or %s with a list."
             ) from None
-
-
-def _explained(error: Any) -> NodeError:
-    import psycopg
-
-    said = error.diag.message_primary or " ".join(str(error).split())
-    message = " ".join(filter(None, [f"PostgreSQL: {said}.", error.diag.message_hint]))
-    if error.sqlstate:
-        is_passing = error.sqlstate.startswith(_PASSING_STATES)
-    else:
-        is_passing = isinstance(error, psycopg.OperationalError) and not _REFUSED.search(said)
-    if isinstance(error, psycopg.errors.SyntaxError):
-        message += " The query must be one SELECT, with its values in 'params'."
-    return RetryableError(message) if is_passing else PermanentError(message)
