@@ -1,6 +1,7 @@
 import base64
 import gzip
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -207,3 +208,22 @@ def test_a_cursor_path_that_finds_nothing_is_among_the_warnings(http_mock):
     (warning,) = outputs_of("http_ingest", config)["metadata_out"]["warnings"]
 
     assert "there is no 'nxt' (the keys are items, next)" in warning
+
+
+@pytest.mark.parametrize(
+    ("status", "headers", "wait"),
+    [
+        (403, {"Retry-After": "60"}, 60),
+        (403, {"X-RateLimit-Remaining": "0", "X-RateLimit-Reset": "1700000090"}, 90),
+        (429, {"X-RateLimit-Remaining": "0", "X-RateLimit-Reset": "30"}, 30),
+        (403, {"X-RateLimit-Remaining": "4999", "X-RateLimit-Reset": "1700000090"}, None),
+        (401, {"Retry-After": "60"}, None),
+    ],
+)
+def test_a_refusal_that_says_when_to_come_back_is_throttling(http_mock, monkeypatch, status, headers, wait):
+    monkeypatch.setattr("dagy.nodes.builtin._http.time", SimpleNamespace(time=lambda: 1_700_000_000))
+
+    error = failure_of("http_ingest", {"url": http_mock.on("/repos", Reply(status, headers=headers))})
+
+    assert (error.retryable, error.retry_after) == (wait is not None, wait)
+    assert ("rate limit" if wait else "Check the credential") in str(error)

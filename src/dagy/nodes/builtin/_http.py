@@ -7,6 +7,7 @@ Messages show only a URL's host, since its path and query often hold a token.
 from __future__ import annotations
 
 import math
+import re
 import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -29,7 +30,7 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
     """The seconds that a `Retry-After` header asks for, whether it gives a number or a date."""
     from email.utils import mktime_tz, parsedate_tz
 
-    text = next((value for name, value in headers.items() if name.lower() == "retry-after"), "")
+    text = _header(headers, "retry-after")
     try:
         seconds = float(text)
     except ValueError:
@@ -38,13 +39,28 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
     return max(seconds, 0.0) if math.isfinite(seconds) else None
 
 
+def _until_reset(headers: Mapping[str, str]) -> float | None:
+    """The seconds until a spent allowance is renewed. Some services give a time for that, others a span."""
+    reset = _header(headers, "x-ratelimit-reset")
+    if _header(headers, "x-ratelimit-remaining") != "0" or not re.fullmatch(r"[0-9]{1,10}(\.[0-9]+)?", reset):
+        return None
+    return max(float(reset) - time.time(), 0.0) if float(reset) > 1e9 else float(reset)
+
+
+def _header(headers: Mapping[str, str], wanted: str) -> str:
+    return next((value for name, value in headers.items() if name.lower() == wanted), "")
+
+
 def status_error(service: str, status: int, detail: str, headers: Mapping[str, str]) -> NodeError:
     """The error for a reply that is not a success. `detail` is the service's own explanation."""
     message = f"{service} answered {status}" + (f": {_excerpt(detail)}" if detail.strip() else "")
-    if status == 429:
+    wait = retry_after(headers)
+    wait = _until_reset(headers) if wait is None else wait
+    is_throttled = status == 429 or (status == 403 and wait is not None)  # GitHub sends either
+    if is_throttled:
         message = f"{message.rstrip('.')}. That is a rate limit: allow more retries, or send less at once."
-    if status in _TRANSIENT:
-        return RetryableError(message, retry_after(headers))
+    if is_throttled or status in _TRANSIENT:
+        return RetryableError(message, wait)
     if status in (401, 403):
         message = f"{message.rstrip('.')}. Check the credential and what it is allowed to do."
     elif 300 <= status < 400:
