@@ -1,9 +1,13 @@
 import datetime as dt
+import json
 import os
 import shutil
 import subprocess
 import sys
+import uuid
+from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
+from itertools import product
 from pathlib import Path
 from urllib.request import urlopen
 
@@ -14,6 +18,7 @@ from hypothesis import strategies as st
 
 from dagy.nodes import ExecutionContext
 from dagy.nodes.builtin._batches import batches
+from dagy.nodes.builtin.vector.chroma import _filters as chroma_filters
 from tests.support.http_mock import Reply
 from tests.support.nodes import attempt, failure_of, outputs_of
 from tests.support.services import free_port, require_module, wait_until_serving
@@ -61,7 +66,12 @@ def weaviate(http_mock):
         yield Store("weaviate", fake.config, fake)
 
 
-@pytest.fixture(params=["chroma", "pinecone", "weaviate"])
+@pytest.fixture
+def pgvector(pgvector_server):
+    return Store("pgvector", {"url": pgvector_server.create_database(), "table": "docs"})
+
+
+@pytest.fixture(params=["chroma", "pgvector", "pinecone", "weaviate"])
 def store(request):
     return request.getfixturevalue(request.param)
 
@@ -89,6 +99,70 @@ def test_a_filter_needs_every_field_and_any_of_its_values(store):
     assert store.nearest(filter={"side": ["top", "left"]}) == ["north"]
     assert store.nearest(filter={"side": "left"}) == []
     assert store.nearest(filter={"side": []}) == []
+
+
+def test_a_filter_matches_whole_values_in_fields_that_came_later(store):
+    sources = ["report.md", "old/report.md", "Report.md", " report.md", "md.report"]
+    rows = [{"id": name, "embedding": [1, n], "source": name} for n, name in enumerate(sources)]
+    store("upsert", [ROWS[2], *rows], batch_size=1)
+
+    assert store.nearest([0, 1], filter={"source": "report.md"}, top_k=1) == ["report.md"]
+    store("delete", filter={"source": "report.md"})
+
+    assert store.nearest(top_k=9) == [*sources[1:], "north"]
+
+
+def test_a_filter_looks_into_lists(store):
+    tags = {"both": ["red", "dark blue"], "one": ["blue"], "other": ["dark red"]}
+    store("upsert", [{"id": key, "embedding": [1, n], "tags": tags[key]} for n, key in enumerate(tags)])
+
+    assert store.nearest(filter={"tags": ["blue", "red"]}) == ["both", "one"]
+    store("upsert", {"id": "one", "embedding": [1, 1]})
+    store("delete", filter={"tags": ["red", "blue"]})
+
+    assert store.nearest() == ["one", "other"]
+
+
+def test_a_filter_tells_types_apart_and_knows_no_absent_field(store):
+    store("upsert", [ROWS[0] | {"n": 1, "on": True, "code": "1"}, ROWS[1] | {"n": 1.5, "on": False}])
+
+    assert (
+        store.nearest(filter={"n": [1.0, 1.5]})
+        == store.nearest(filter={"on": [True, False]})
+        == store.nearest()
+    )
+    assert store.nearest(filter={"n": [1, "1.5", False], "code": [1, "1"]}) == ["east"]
+    for nothing in ({"n": "1"}, {"n": True}, {"on": 1}, {"code": 1}, {"absent": "x"}):
+        assert store.nearest(filter=nothing) == []
+        store("delete", filter=nothing)
+    assert len(store.nearest()) == 2
+
+
+def test_a_filter_may_have_many_values(store):
+    store("upsert", ROWS)
+    sides = ["top", *map(str, range(1200)), "right"]
+
+    assert store.nearest(filter={"side": sides, "year": [2027]}) == ["north-east", "north"]
+    store("delete", filter={"side": sides, "year": 2027})
+
+    assert store.nearest() == ["east"]
+
+
+def test_a_field_may_have_a_name_that_the_store_uses(store):
+    fields = {
+        "id": "7",
+        "vector": "v",
+        "record_id": "r",
+        "text": "a caption",
+        "unit price_€": 2.5,
+        "2024": "x",
+    }
+    row = {"key": "a", "body": "the body", "embedding": [1, 0], **fields}
+    store("upsert", [row, row | {"key": "b", "id": "8"}], id_column="key", text_column="body")
+
+    [match] = store("query", [1, 0], filter={"id": "7", "record_id": "r", "unit price_€": 2.5})
+
+    assert (match["id"], match["text"], match["metadata"]) == ("a", "the body", fields)
 
 
 def test_an_upsert_replaces_the_whole_record(store):
@@ -158,6 +232,7 @@ def test_rows_without_ids_are_stored_once_however_often_they_are_sent(chroma):
         ("upsert", None, {}, "Connect data_in"),
         ("query", "a question", {}, "through llm_embed first"),
         ("query", [1, 0], {"filter": {"year": {"$gt": 1}}}, "a value or a list of values"),
+        ("delete", None, {"filter": {"year": float("nan")}}, "a value or a list of values"),
         ("delete", None, {}, "either ids"),
         ("delete", ["east"], {"filter": {"side": "top"}}, "either ids"),
     ],
@@ -182,7 +257,7 @@ def test_pinecone_requests_stay_under_two_megabytes(pinecone):
     assert len(pinecone.fake.batches) > 1
 
 
-def test_pinecone_throttling_is_retried_by_its_client_alone(pinecone, http_mock):
+def test_throttling_that_outlasts_pinecones_client_is_left_to_the_nodes_retries(pinecone, http_mock):
     throttled = Reply(429, json={"message": "slow down"}, headers={"Retry-After": "0"})
     http_mock.on("/vectors/upsert", throttled, pinecone.fake.upsert)
     assert len(pinecone("upsert", ROWS)) == 3
@@ -190,8 +265,13 @@ def test_pinecone_throttling_is_retried_by_its_client_alone(pinecone, http_mock)
     http_mock.on("/vectors/upsert", throttled)
     error = pinecone.fails("upsert", ROWS)
     assert "Pinecone answered 429" in str(error)
-    assert not error.retryable
+    assert (error.retryable, error.retry_after) == (True, 0)
     assert len(http_mock.requests) == 2 + 4
+
+    spent = {"code": "RESOURCE_EXHAUSTED", "message": "no write units", "reason": "MONTHLY_LIMIT_EXCEEDED"}
+    http_mock.on("/vectors/upsert", Reply(429, json={"error": spent}))
+    error = pinecone.fails("upsert", ROWS)
+    assert "monthly quota" in str(error) and not error.retryable
 
 
 def test_a_failed_batch_fails_the_node_and_the_next_attempt_starts_there(pinecone, http_mock):
@@ -222,7 +302,7 @@ def test_weaviate_refusing_one_record_is_a_failure(weaviate):
     assert "refused 1 of a batch of 3 records. The first is 'north'" in str(weaviate.fails("upsert", ROWS))
 
 
-def test_weaviate_errors_are_retried_by_one_layer(weaviate, monkeypatch):
+def test_what_weaviates_client_gives_up_on_is_left_to_the_nodes_retries(weaviate, monkeypatch):
     from grpc import StatusCode
 
     weaviate.fake.aborts = [StatusCode.RESOURCE_EXHAUSTED]
@@ -231,16 +311,87 @@ def test_weaviate_errors_are_retried_by_one_layer(weaviate, monkeypatch):
     monkeypatch.setattr("weaviate.retry.time", type("Clock", (), {"sleep": staticmethod(lambda _: None)}))
     weaviate.fake.aborts = [StatusCode.UNAVAILABLE] * 20
     error = weaviate.fails("upsert", ROWS)
-    assert "UNAVAILABLE" in str(error)
+    assert "Weaviate answered 503" in str(error)
     assert len(weaviate.fake.aborts) < 19
-    assert not error.retryable
+    assert error.retryable
 
 
 def test_weaviate_filters_on_whole_values_in_a_collection_that_it_makes(weaviate):
     assert "no collection 'Docs'" in str(weaviate.fails("query", [1, 0]))
     weaviate("upsert", ROWS)
-    tokenization = {field["name"]: field["tokenization"] for field in weaviate.fake.schema["properties"]}
-    assert tokenization == {"record_id": "field", "side": "field"}
+    weaviate("upsert", ROWS[0] | {"source": "a.md", "tags": ["x"]})
+    tokenization = {name: field["tokenization"] for name, field in weaviate.fake.properties.items()}
+    whole = dict.fromkeys(["record_id", "side", "source", "tags"], "field")
+    assert tokenization == whole | {"text": "word", "year": None}
+
+
+def test_weaviate_filters_on_whole_values_in_a_collection_that_splits_them(weaviate, monkeypatch):
+    monkeypatch.setattr("dagy.nodes.builtin.vector._weaviate_collection._PAGE", 3)
+    weaviate("upsert", ROWS[0])
+    for name, kind in {"source": "text", "owner": "uuid", "page": "int"}.items():
+        weaviate.fake.add_property({"name": name, "dataType": [kind]})
+    sources = [*["old/report.md"] * 20, *["report.md"] * 7, "it"]
+    more = {"owner": str(uuid.UUID(int=7)), "page": 2}
+    weaviate("upsert", [{"id": n, "embedding": [1, n], "Source": s, **more} for n, s in enumerate(sources)])
+
+    assert weaviate.nearest(filter={"Source": "report.md", **more}, top_k=2) == ["20", "21"]
+    assert weaviate.nearest(filter={"source": "it"}) == ["27"]
+    weaviate("delete", filter={"source": "report.md"})
+    weaviate("delete", filter={"source": "it"})
+    assert set(weaviate.nearest(top_k=99)) == {"east", *map(str, range(20))}
+
+    monkeypatch.setattr("dagy.nodes.builtin.vector._weaviate_collection._MOST_RESULTS", 10)
+    assert "word by word" in str(weaviate.fails("query", [1, 0], filter={"source": "report.md"}))
+
+
+def test_weaviate_refuses_two_fields_that_it_would_merge(weaviate):
+    assert "'side' and 'Side'" in str(weaviate.fails("upsert", ROWS[0] | {"Side": "left"}))
+
+
+def test_pgvector_gives_every_match_that_its_index_would_miss(pgvector):
+    rows = [{"id": n, "embedding": [1, n / 500], "far": n >= 1197} for n in range(1200)]
+    pgvector("upsert", [*rows, {"id": "nowhere", "embedding": [0, 0]}])
+    pgvector.config["url"] += "?options=-cenable_sort%3Doff"  # as the planner chooses on a large table
+
+    assert pgvector.nearest(filter={"far": True}) == ["1197", "1198", "1199"]
+    *found, last = pgvector("query", [1, 0], top_k=2000)
+    assert (len(found), last["id"], last["score"]) == (1200, "nowhere", 0)
+
+
+def test_pgvector_makes_one_table_for_many_writers_whatever_its_name(pgvector):
+    pgvector.config["table"] = 'public.100% "Docs"; --'
+    rows = [{"id": n, "embedding": [1] * 3072} for n in range(4)]
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda row: pgvector("upsert", row), rows))
+
+    assert sorted(pgvector.nearest([1] * 3072)) == list("0123")
+
+
+def test_pgvector_names_what_is_wrong(pgvector):
+    assert "no table 'docs'. Upsert into it first" in str(pgvector.fails("query", [1, 0]))
+    pgvector("upsert", ROWS)
+    errors = {
+        "expected 2 dimensions, not 3": pgvector.fails("upsert", {"id": "a", "embedding": [1, 2, 3]}),
+        "'east' holds a NUL": pgvector.fails("upsert", ROWS[0] | {"tags": ["a\0"]}),
+        "needs the columns id": pgvector.fails("query", [1, 0], table="pg_am"),
+    }
+    assert all(cause in str(error) and not error.retryable for cause, error in errors.items()), errors
+    assert pgvector.fails("upsert", ROWS, url=f"postgresql://127.0.0.1:{free_port()}/db").retryable
+
+
+def test_chroma_clouds_filters_keep_within_its_quota():
+    where = {"side": list("abcdefg"), "year": [2026, 2027, 2028]}
+    parts = list(map(json.dumps, chroma_filters(where, 8)))
+    assert max(part.count("$eq") + part.count("$contains") for part in parts) <= 8
+    assert all(
+        any(f'"{a}"' in part and str(b) in part for part in parts) for a, b in product(*where.values())
+    )
+
+
+def test_a_pinecone_that_is_down_is_worth_a_retry(pinecone, monkeypatch):
+    monkeypatch.setattr("pinecone._internal.http_client._retry_sleep", lambda _: None)
+    assert pinecone.fails("upsert", ROWS, host=f"http://127.0.0.1:{free_port()}").retryable
 
 
 @pytest.mark.parametrize("name", ["chroma", "weaviate"])
@@ -291,6 +442,11 @@ def test_a_real_chroma_server(tmp_path):
         store("delete", "east")
 
         assert store.nearest() == ["north-east", "north"]
+
+        context = ExecutionContext(upstream_results={"data_in": list(range(700))})
+        assert attempt("chroma", store.config | {"operation": "delete"}, context).success
+        batch_sizes = [int(step.rpartition(":")[2]) for step in context.recorder.steps]
+        assert batch_sizes == [300, 300, 100]  # all that Chroma Cloud takes
     finally:
         server.kill()
         server.wait()

@@ -18,6 +18,7 @@ import pytest
 from tests.support.http_mock import HttpMock
 
 TOOLS = Path(__file__).parents[2] / ".tools"
+PGVECTOR = Path("/opt/pgvector/bin")
 BUCKET = "dagy-test"
 
 
@@ -65,13 +66,13 @@ def wait_until_serving(process, probe, log, seconds=90):
 class PostgresServer:
     """A private cluster. Use it in a `with`; `stop()` and `start()` keep its data and its port."""
 
-    def __init__(self, fsync=False):
+    def __init__(self, fsync=False, programs=None):
         self._fsync = fsync
         self._psycopg = require_module("psycopg")
         initdb = max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=None) or shutil.which("initdb")
-        if initdb is None:
+        if not (programs or initdb):
             unavailable("PostgreSQL is not installed: see .ci/steps/10-postgresql.sh")
-        self._programs = Path(initdb).parent
+        self._programs = programs or Path(initdb).parent
         # PostgreSQL refuses to run as root, and another user cannot enter pytest's own folders.
         self._user = "nobody" if os.geteuid() == 0 else None
         self._folder = Path(tempfile.mkdtemp(prefix="dagy-postgres-"))
@@ -142,6 +143,14 @@ def postgres_url(postgres_server):
     url = postgres_server.create_database()
     yield url
     postgres_server.execute(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
+
+
+@pytest.fixture(scope="session")
+def pgvector_server():
+    if not PGVECTOR.exists():
+        unavailable("pgvector is not installed: see .ci/steps/12-pgvector.sh")
+    with PostgresServer(programs=PGVECTOR) as server:
+        yield server
 
 
 def s3_client(endpoint):

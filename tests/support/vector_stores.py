@@ -1,7 +1,7 @@
 """Loopback stand-ins for Pinecone and Weaviate, which their official clients talk to."""
 
-import json
 import math
+import re
 import struct
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +13,36 @@ KEY = "made-up-vector-key"
 
 def cosine(a, b):
     return sum(x * y for x, y in zip(a, b, strict=True)) / math.hypot(*a) / math.hypot(*b)
+
+
+def listed(value):
+    return value if isinstance(value, list) else [value]
+
+
+def same(a, b):
+    return a == b and isinstance(a, bool) == isinstance(b, bool)
+
+
+def _pinecone_accepts(where):
+    """$in takes up to 10,000 texts or numbers."""
+    return all(
+        all(map(_pinecone_accepts, test))
+        if name in ("$and", "$or")
+        else len(values := test.get("$in", ())) <= 10_000 and not any(isinstance(v, bool) for v in values)
+        for name, test in where.items()
+    )
+
+
+def _pinecone_holds(fields, where):
+    """A test of a list holds if it does for any item."""
+
+    def holds(name, test):
+        if name in ("$and", "$or"):
+            return {"$and": all, "$or": any}[name](_pinecone_holds(fields, part) for part in test)
+        wanted = test["$in"] if "$in" in test else [test["$eq"]]
+        return any(same(held, value) for held in listed(fields.get(name)) for value in wanted)
+
+    return all(holds(name, test) for name, test in where.items())
 
 
 class FakePinecone:
@@ -39,14 +69,14 @@ class FakePinecone:
         return Reply(json={"upsertedCount": len(vectors)})
 
     def _matching(self, where):
-        def passes(record):
-            fields = record.get("metadata", {})
-            return all(fields.get(name) in test.get("$in", [test.get("$eq")]) for name, test in where.items())
-
-        return [record for record in self.records.values() if passes(record)]
+        return [
+            record for record in self.records.values() if _pinecone_holds(record.get("metadata", {}), where)
+        ]
 
     def _query(self, request):
         body = request.json()
+        if not _pinecone_accepts(body.get("filter", {})):
+            return Reply(400, json={"code": 3, "message": "illegal filter"})
         matches = [
             {"id": r["id"], "score": cosine(r["values"], body["vector"]), "metadata": r.get("metadata")}
             for r in self._matching(body.get("filter", {}))
@@ -58,15 +88,23 @@ class FakePinecone:
         if not self.batches:
             return Reply(404, json={"code": 5, "message": "Namespace not found"})
         body = request.json()
+        if len(body.get("ids", ())) > 1000 or not _pinecone_accepts(body.get("filter", {})):
+            return Reply(400, json={"code": 3, "message": "over a limit"})
         for key in body.get("ids") or [record["id"] for record in self._matching(body["filter"])]:
             self.records.pop(key, None)
         return Reply(json={})
 
 
 class FakeWeaviate:
-    """Holds the collection `Docs`. Use it in a `with`. `aborts` are gRPC codes for the next calls."""
+    """Holds the collection `Docs`. Use it in a `with`. `aborts` are gRPC codes for the next calls.
 
-    DELETE_LIMIT = 2
+    It has Weaviate's defaults: an undeclared property is added, and text is compared word by word.
+    """
+
+    MOST_RESULTS = 10_000
+    STOPWORDS = frozenset(
+        {"a", "an", "and", "as", "at", "be", "by", "if", "in", "is", "it", "no", "of", "the"}
+    )
 
     def __init__(self, mock):
         import grpc
@@ -81,6 +119,7 @@ class FakeWeaviate:
         self.config = {"url": mock.url, "grpc_url": grpc_url, "collection": "Docs", "api_key": KEY}
         mock.on("/v1/meta", self._meta)
         mock.on("/v1/schema/Docs", lambda _: Reply(json=self.schema) if self.schema else Reply(404))
+        mock.on("/v1/schema/Docs/properties", lambda request: self.add_property(request.json()))
         mock.on("/v1/schema", self._create)
 
     def __enter__(self):
@@ -90,17 +129,49 @@ class FakeWeaviate:
     def __exit__(self, *_):
         self._server.stop(0).wait()
 
+    @property
+    def properties(self):
+        return {each["name"]: each for each in self.schema["properties"]}
+
     def _meta(self, request):
         if request.headers["Authorization"] != f"Bearer {KEY}":
             return Reply(401, json={"code": 401, "message": "invalid api key"})
         return Reply(json={"version": "1.34.0"})
 
     def _create(self, request):
-        self.schema = request.json()
-        return Reply(json=self.schema)
+        if self.schema:
+            return Reply(422, json={"error": [{"message": "class name Docs already exists"}]})
+        self.schema = request.json() | {"properties": []}
+        for vector in self.schema["vectorConfig"].values():
+            vector["vectorIndexType"] = "flat"
+            vector["vectorIndexConfig"] = {"distance": "cosine", "vectorCacheMaxObjects": 10**12}
+        replies = [self.add_property(each) for each in request.json()["properties"]]
+        return next((reply for reply in replies if reply.status != 200), Reply(json=self.schema))
+
+    def add_property(self, declared):
+        name, is_text = _lowered(declared["name"]), declared["dataType"][0].startswith("text")
+        taken = ("id", "_id", "_additional", *self.properties)
+        if name in taken or not re.fullmatch("[_A-Za-z][_0-9A-Za-z]*", name):
+            return Reply(422, json={"error": [{"message": f"'{name}' is not a valid property name"}]})
+        defaults = {
+            "indexFilterable": True,
+            "indexSearchable": is_text,
+            "tokenization": "word" if is_text else None,
+        }
+        self.schema["properties"].append(defaults | declared | {"name": name})
+        return Reply(json=declared)
+
+    def _fits(self, name, value):
+        kind = {str: "text", list: "text[]", bool: "boolean", float: "number", int: "number"}[type(value)]
+        if (
+            name not in self.properties
+            and self.add_property({"name": name, "dataType": [kind]}).status != 200
+        ):
+            return False
+        return self.properties[name]["dataType"][0] in (kind, {"text": "uuid", "number": "int"}.get(kind))
 
     def _store(self, request, call):
-        from google.protobuf.json_format import MessageToJson
+        from google.protobuf.json_format import MessageToDict
         from weaviate.proto.v1 import batch_pb2
 
         if self.aborts:
@@ -108,52 +179,91 @@ class FakeWeaviate:
         self.batches.append(len(request.objects))
         reply = batch_pb2.BatchObjectsReply()
         for index, item in enumerate(request.objects):
-            fields = json.loads(MessageToJson(item.properties.non_ref_properties))
+            fields = MessageToDict(item.properties.non_ref_properties)
             fields |= {array.prop_name: list(array.values) for array in item.properties.text_array_properties}
+            fields = {_lowered(name): value for name, value in fields.items()}
             [vector] = item.vectors
-            if fields["record_id"] in self.refused_ids or vector.name not in self.schema["vectorConfig"]:
+            fits = all(self._fits(*field) for field in fields.items())
+            if (
+                not fits
+                or fields["record_id"] in self.refused_ids
+                or vector.name not in self.schema["vectorConfig"]
+            ):
                 reply.errors.add(index=index, error="invalid property")
             else:
                 self.records[item.uuid] = (_floats(vector.vector_bytes), fields)
         return reply
 
-    def _passes(self, key, where):
+    def _selected(self, where, call):
+        """The ids that a filter matches."""
+        from grpc import StatusCode
+
         if where.filters:
-            combine = all if where.operator == where.OPERATOR_AND else any
-            return combine(self._passes(key, part) for part in where.filters)
-        if where.target.property == "_id":
-            return key in where.value_text_array.values
-        kind = where.WhichOneof("test_value")
-        return kind is None or self.records[key][1].get(where.target.property) == getattr(where, kind)
+            combine = set.intersection if where.operator == where.OPERATOR_AND else set.union
+            return combine(*(self._selected(part, call) for part in where.filters))
+        name, kind = _lowered(where.target.property), where.WhichOneof("test_value")
+        if kind is None:
+            return set(self.records)
+        if name == "_id":
+            return set(where.value_text_array.values) & set(self.records)
+        if name not in self.properties:
+            call.abort(StatusCode.UNKNOWN, f"no such prop with name '{name}' found in class 'Docs'")
+        declared, value = self.properties[name], getattr(where, kind)
+        if kind != f"value_{declared['dataType'][0].removesuffix('[]').replace('uuid', 'text')}":
+            call.abort(
+                StatusCode.UNKNOWN, f"data type filter cannot use {kind} on type {declared['dataType']}"
+            )
+
+        def tokens(held):
+            if declared["tokenization"] == "word":
+                return {word for text in listed(held) for word in re.findall(r"[^\W_]+", text.lower())}
+            return {item.strip() if isinstance(item, str) else item for item in listed(held)}
+
+        if not (wanted := tokens(value) - (self.STOPWORDS if declared["tokenization"] == "word" else set())):
+            call.abort(StatusCode.UNKNOWN, "invalid search term, only stopwords provided.")
+        return {key for key, (_, fields) in self.records.items() if wanted <= tokens(fields.get(name, []))}
 
     def _search(self, request, call):
+        from grpc import StatusCode
         from weaviate.proto.v1 import search_get_pb2
 
-        wanted = _floats(request.near_vector.vectors[0].vector_bytes)
-        keys = [key for key in self.records if self._passes(key, request.filters)]
+        if request.limit > self.MOST_RESULTS or (request.after and request.HasField("filters")):
+            call.abort(StatusCode.UNKNOWN, "query maximum results exceeded, or a cursor with a filter")
+        found = [(0, key) for key in self._selected(request.filters, call) if key > request.after]
+        if request.HasField("near_vector"):
+            wanted = _floats(request.near_vector.vectors[0].vector_bytes)
+            found = [(1 - cosine(self.records[key][0], wanted), key) for _, key in found]
         reply = search_get_pb2.SearchReply()
-        for distance, key in sorted((1 - cosine(self.records[k][0], wanted), k) for k in keys)[
-            : request.limit
-        ]:
+        for distance, key in sorted(found)[: request.limit]:
             result = reply.results.add()
             result.metadata.id_as_bytes = uuid.UUID(key).bytes
             result.metadata.distance, result.metadata.distance_present = distance, True
             for name, value in self.records[key][1].items():
-                field = result.properties.non_ref_props.fields[name]
-                if isinstance(value, list):
+                if name not in (request.properties.non_ref_properties or [name]):
+                    continue
+                field, kind = (
+                    result.properties.non_ref_props.fields[name],
+                    self.properties[name]["dataType"][0],
+                )
+                if kind == "text[]":
                     field.list_value.text_values.values.extend(value)
                 else:
-                    kinds = {str: "text_value", bool: "bool_value"}
-                    setattr(field, kinds.get(type(value), "number_value"), value)
+                    setattr(
+                        field, f"{kind.removesuffix('ean')}_value", int(value) if kind == "int" else value
+                    )
         return reply
 
     def _delete(self, request, call):
         from weaviate.proto.v1 import batch_delete_pb2
 
-        keys = [key for key in self.records if self._passes(key, request.filters)][: self.DELETE_LIMIT]
+        keys = sorted(self._selected(request.filters, call))[: self.MOST_RESULTS]
         for key in keys:
             del self.records[key]
         return batch_delete_pb2.BatchDeleteReply(matches=len(keys), successful=len(keys))
+
+
+def _lowered(name):
+    return name[:1].lower() + name[1:]
 
 
 def _floats(data):

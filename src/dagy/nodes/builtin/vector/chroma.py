@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Final, Self
 from urllib.parse import urlsplit
 
 from pydantic import model_validator
@@ -22,8 +23,12 @@ from dagy.nodes import (
 )
 from dagy.nodes.builtin import official
 from dagy.nodes.builtin._http import status_error
-from dagy.nodes.builtin.vector.store import Filter, Match, Record, Vector, VectorConfig, VectorNode
+from dagy.nodes.builtin.vector.store import Filter, Match, Record, Vector, VectorConfig, VectorNode, joined
 from dagy.nodes.typed import NodeConfig, setting
+
+_CLOUD_BATCH: Final = 300  # Chroma Cloud's quotas for one request
+_CLOUD_TESTS: Final = 8
+_MOST_TESTS: Final = 200  # elsewhere a filter becomes an SQLite expression, whose depth is limited
 
 
 class _Connection(NodeConfig):
@@ -62,13 +67,18 @@ class Chroma(VectorNode[ChromaConfig]):
     def requires(cls, config: Mapping[str, Any]) -> Mapping[str, str]:
         return {"chromadb": "chroma"}
 
+    @property
+    def batch_size(self) -> int:
+        return min(super().batch_size, _CLOUD_BATCH) if self.settings.url else super().batch_size
+
     @contextmanager
     def open(self, context: ExecutionContext) -> Iterator[_Collection]:
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Chroma may import onnxruntime
         try:
             with ExitStack() as stack:
                 client = stack.enter_context(closing(self._client(context, stack)))
-                yield _Collection(self._collection(client))
+                is_cloud = (urlsplit(self.settings.url or "").hostname or "").endswith(".trychroma.com")
+                yield _Collection(self._collection(client), _CLOUD_TESTS if is_cloud else _MOST_TESTS)
         except NodeError:
             raise
         except Exception as error:  # the client raises bare Exception and ValueError too
@@ -108,6 +118,7 @@ class Chroma(VectorNode[ChromaConfig]):
 @dataclass
 class _Collection:
     collection: Any
+    most_tests: int
 
     def upsert(self, records: list[Record]) -> None:
         ids = [record.id for record in records]
@@ -122,23 +133,36 @@ class _Collection:
         )
 
     def query(self, vector: Vector, top_k: int, where: Filter) -> list[Match]:
-        found = self.collection.query(query_embeddings=[vector], n_results=top_k, where=_where(where))
-        columns = (found[part][0] for part in ("ids", "distances", "documents", "metadatas"))
-        return [
-            Match(key, 1 - distance, text or None, dict(metadata or {}))
-            for key, distance, text, metadata in zip(*columns, strict=True)
-        ]
+        matches = {}
+        for part in _filters(where, self.most_tests):
+            found = self.collection.query(query_embeddings=[vector], n_results=top_k, where=part)
+            columns = (found[name][0] for name in ("ids", "distances", "documents", "metadatas"))
+            for key, distance, text, metadata in zip(*columns, strict=True):
+                matches[key] = Match(key, 1 - distance, text or None, dict(metadata or {}))
+        return sorted(matches.values(), key=lambda match: -match.score)[:top_k]
 
     def delete(self, ids: list[str]) -> None:
         self.collection.delete(ids=ids)
 
     def delete_where(self, where: Filter) -> None:
-        self.collection.delete(where=_where(where))
+        for part in _filters(where, self.most_tests):
+            self.collection.delete(where=part)
 
 
-def _where(where: Filter) -> dict[str, Any] | None:
-    tests = [{name: {"$in": values}} for name, values in where.items()]
-    return {"$and": tests} if len(tests) > 1 else next(iter(tests), None)
+def _filters(where: Filter, most_tests: int) -> Iterator[dict[str, Any] | None]:
+    """Filters of at most so many tests each, which between them match what `where` does."""
+    fields = [[test for value in values for test in _tests(name, value)] for name, values in where.items()]
+    share = max(most_tests // max(len(fields), 1), 1)
+    groups = [[tests[at : at + share] for at in range(0, len(tests), share)] for tests in fields]
+    for chosen in itertools.product(*groups):
+        yield joined("$and", [joined("$or", tests) for tests in chosen])
+
+
+def _tests(name: str, value: Any) -> list[dict[str, Any]]:
+    # $eq never looks into a list, and $contains only does.
+    if isinstance(value, str):
+        return [{name: {"$eq": value}}, {name: {"$contains": value}}]
+    return [{name: {"$eq": value}}]
 
 
 def _explained(error: Exception) -> NodeError:

@@ -5,13 +5,23 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Final
 
-from dagy.nodes import ConfigFieldType, ExecutionContext, NodeCategory, NodeMetadata, PermanentError
+from dagy.nodes import (
+    ConfigFieldType,
+    ExecutionContext,
+    NodeCategory,
+    NodeMetadata,
+    PermanentError,
+    RetryableError,
+)
 from dagy.nodes.builtin import official
-from dagy.nodes.builtin._http import status_error
-from dagy.nodes.builtin.vector.store import Filter, Match, Record, Vector, VectorConfig, VectorNode
+from dagy.nodes.builtin._http import is_untrusted, status_error
+from dagy.nodes.builtin.vector.store import Filter, Match, Record, Vector, VectorConfig, VectorNode, joined
 from dagy.nodes.typed import NodeConfig, setting
+
+_DISPLACED_TEXT: Final = "dagy_text"  # a metadata field `text`, when the record's own text takes that name
+_MOST_VALUES: Final = 10_000  # in one $in
 
 
 class _Connection(NodeConfig):
@@ -41,19 +51,20 @@ class Pinecone(VectorNode[PineconeConfig]):
 
     @contextmanager
     def open(self, context: ExecutionContext) -> Iterator[_Index]:
-        from pinecone import ApiError, Index, PineconeError
+        from pinecone import ApiError, Index, PineconeConnectionError, PineconeError
 
         key = self.settings.api_key or context.get_secret("PINECONE_API_KEY")
-        # The client's own three retries cannot be turned off, so what it gives up on is final.
         try:
             with closing(Index(host=self.settings.host, api_key=key)) as index:
                 yield _Index(index, self.settings.namespace)
         except ApiError as error:
-            raise PermanentError(
-                str(status_error("Pinecone", error.status_code, error.message, {}))
-            ) from None
+            if getattr(error, "reason", None) == "MONTHLY_LIMIT_EXCEEDED":
+                raise PermanentError(f"Pinecone's monthly quota is spent: {error.message}") from None
+            raise status_error("Pinecone", error.status_code, error.message, error.headers or {}) from None
         except PineconeError as error:
-            raise PermanentError(f"The request to Pinecone failed: {error}") from None
+            is_passing = isinstance(error, PineconeConnectionError | TimeoutError) and not is_untrusted(error)
+            kind = RetryableError if is_passing else PermanentError
+            raise kind(f"The request to Pinecone failed: {error}") from None
 
 
 @dataclass
@@ -62,9 +73,7 @@ class _Index:
     namespace: str
 
     def upsert(self, records: list[Record]) -> None:
-        vectors = [
-            (r.id, r.vector, r.metadata | ({} if r.text is None else {"text": r.text})) for r in records
-        ]
+        vectors = [(record.id, record.vector, _fields(record)) for record in records]
         stored = self.index.upsert(vectors=vectors, namespace=self.namespace).upserted_count
         if stored != len(records):
             raise PermanentError(f"Pinecone stored only {stored} of a batch of {len(records)} records.")
@@ -73,8 +82,7 @@ class _Index:
         found = self.index.query(
             vector=vector, top_k=top_k, filter=_filter(where), namespace=self.namespace, include_metadata=True
         )
-        pairs = [(match, dict(match.metadata or {})) for match in found.matches]
-        return [Match(match.id, match.score, fields.pop("text", None), fields) for match, fields in pairs]
+        return list(map(_match, found.matches))
 
     def delete(self, ids: list[str]) -> None:
         self._delete(ids=ids)
@@ -93,5 +101,30 @@ class _Index:
                 raise
 
 
+def _fields(record: Record) -> dict[str, Any]:
+    if record.text is None:
+        return record.metadata
+    fields = {_DISPLACED_TEXT if name == "text" else name: value for name, value in record.metadata.items()}
+    return fields | {"text": record.text}
+
+
+def _match(found: Any) -> Match:
+    fields = dict(found.metadata or {})
+    text = fields.pop("text", None)
+    if _DISPLACED_TEXT in fields:
+        fields["text"] = fields.pop(_DISPLACED_TEXT)
+    return Match(found.id, found.score, text, fields)
+
+
 def _filter(where: Filter) -> dict[str, Any] | None:
-    return {name: {"$in": v} if len(v) > 1 else {"$eq": v[0]} for name, v in where.items()} or None
+    fields = []
+    for name, values in where.items():
+        # $in takes texts or numbers, and no booleans.
+        tests: list[Any] = [{name: {"$eq": value}} for value in values if isinstance(value, bool)]
+        for kinds in ((str,), (int, float)):
+            alike = [value for value in values if type(value) in kinds]
+            tests += [
+                {name: {"$in": alike[at : at + _MOST_VALUES]}} for at in range(0, len(alike), _MOST_VALUES)
+            ]
+        fields.append(joined("$or", tests))
+    return joined("$and", fields)

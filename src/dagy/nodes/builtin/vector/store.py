@@ -40,11 +40,16 @@ from dagy.nodes.typed import NodeConfig, TypedNode, setting
 __all__ = ["Filter", "Match", "Record", "Vector", "VectorConfig", "VectorNode", "VectorStore"]
 
 Filter = Mapping[str, list[Any]]
-"""A record matches if each of these metadata fields has one of its values."""
+"""A record matches if each of these metadata fields is one of its values, or is a list that holds one."""
+
+
+def joined(operator: str, tests: list[Any]) -> dict[str, Any] | None:
+    """Tests under `$and` or `$or`, in the query language that several stores share, where those need two."""
+    return {operator: tests} if len(tests) > 1 else next(iter(tests), None)
 
 
 class VectorStore(Protocol):
-    """Each method makes one request, and raises if any part of it failed."""
+    """Each method raises if any part of its work failed."""
 
     def upsert(self, records: list[Record]) -> None: ...
 
@@ -78,9 +83,11 @@ class VectorConfig(NodeConfig):
     @field_validator("filter")
     @classmethod
     def _plain_values(cls, given: dict[str, Any]) -> Filter:
-        where = {name: value if isinstance(value, list) else [value] for name, value in given.items()}
+        where = {name: v if isinstance(v, list | tuple) else [v] for name, v in given.items()}
         for name, values in where.items():
-            if name.startswith("$") or any(v is None or isinstance(v, dict | list) for v in values):
+            if name.startswith("$") or any(
+                stored_form(v) is None or isinstance(v, dict | list | tuple) for v in values
+            ):
                 raise ValueError(f"'{name}' needs a value or a list of values, as in {{year: [2026, 2027]}}")
         return {name: list(map(stored_form, values)) for name, values in where.items()}
 
@@ -91,6 +98,10 @@ T = TypeVar("T")
 
 class VectorNode(TypedNode[Config], BlockingNode):
     request_bytes: ClassVar[int] = 2_000_000
+
+    @property
+    def batch_size(self) -> int:
+        return self.settings.batch_size
 
     @abstractmethod
     def open(self, context: ExecutionContext) -> AbstractContextManager[VectorStore]:
@@ -169,7 +180,7 @@ class VectorNode(TypedNode[Config], BlockingNode):
         done = 0
         try:
             with self.open(context) as store:
-                for batch in batches(items, self.settings.batch_size, self.request_bytes, size):
+                for batch in batches(items, self.batch_size, self.request_bytes, size):
                     _stop_if_cancelled(context)
                     context.step(f"vectors1:{done}:{len(batch)}", send, store, batch)
                     done += len(batch)
