@@ -10,9 +10,9 @@ from tests.support.http_mock import Reply
 from tests.support.language_models import FakeModel
 from tests.support.mailbox import smtp_server
 from tests.support.services import require_module
-from tests.support.vector_stores import KEY, FakePinecone, FakeWeaviate
+from tests.support.vector_stores import KEY, FakePinecone
 
-for module in ("openai", "anthropic", "fastembed", "chromadb", "pinecone", "weaviate", "aiosmtplib"):
+for module in ("openai", "anthropic", "fastembed", "chromadb", "pinecone", "aiosmtplib"):
     require_module(module)
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -48,16 +48,14 @@ def test_the_chat_flows(run, http_mock):
     assert run("routed", base_url=base_url) == {"answer": "A slot.", "route": "large"}
 
 
-def test_the_vector_flows(run, http_mock, monkeypatch):
+def test_the_vector_flows(run, http_mock, monkeypatch, pgvector_server):
     assert run("search") == {"best": "cat"}
 
     monkeypatch.setenv("DAGY_SECRET_PINECONE_API_KEY", KEY)
-    monkeypatch.setenv("DAGY_SECRET_WEAVIATE_API_KEY", KEY)
+    monkeypatch.setenv("DAGY_SECRET_DATABASE_URL", pgvector_server.create_database())
     pinecone = FakePinecone(http_mock)
-    with FakeWeaviate(http_mock) as weaviate:
-        urls = {"weaviate_url": http_mock.url, "weaviate_grpc_url": weaviate.config["grpc_url"]}
-        assert run("two_stores", pinecone_host=http_mock.url, **urls) == {"ids": ["a", "a"]}
-    assert len(pinecone.records) == len(weaviate.records) == 1
+    assert run("two_stores", pinecone_host=http_mock.url) == {"ids": ["a", "a"]}
+    assert len(pinecone.records) == 1
 
 
 def test_the_notification_flows(run, http_mock, monkeypatch):
