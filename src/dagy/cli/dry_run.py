@@ -10,7 +10,7 @@ from typing import NamedTuple
 from dagy.cli.terminal import Terminal, cell
 from dagy.cli.wording import counted, duration, run_state, shortened
 from dagy.engine.history import History
-from dagy.engine.machine.scopes import address_of
+from dagy.engine.paths import address_of
 from dagy.engine.reuse.preview import Verdict
 from dagy.nodes.execution import NodeState
 from dagy.spec.graph import stages

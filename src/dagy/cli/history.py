@@ -14,7 +14,7 @@ from dagy.cli.terminal import Terminal, cell
 from dagy.cli.values import brief, show_values
 from dagy.cli.wording import COLOURS, duration, local_time, run_state, shortened
 from dagy.engine.history import LogLine, NodeHistory
-from dagy.engine.machine.scopes import address_of
+from dagy.engine.paths import address_of
 from dagy.errors import DagyError
 from dagy.spec.problems import suggest
 from dagy.store.journal import Logged

@@ -14,7 +14,7 @@ from dagy.cli.terminal import Terminal, cell
 from dagy.cli.values import brief, show_values
 from dagy.cli.wording import COLOURS, counted, duration, local_time, run_state, shortened
 from dagy.engine.history import History, NodeHistory
-from dagy.engine.machine.scopes import address_of
+from dagy.engine.paths import address_of
 from dagy.nodes.execution import NodeState
 from dagy.runs.views import node_histories, run_document
 from dagy.store.runs import RunRow, RunState

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Final
 
 from dagy.engine.history import History, NodeHistory
-from dagy.engine.machine.scopes import address_of
+from dagy.engine.paths import address_of
 from dagy.engine.plan.definitions import recorded_flow
 from dagy.flowgram.nodes.base import RESULT, Lowered, variables_of
 from dagy.nodes.exceptions import NodeError

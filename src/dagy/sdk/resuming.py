@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from dagy.engine.history import History
-from dagy.engine.machine.scopes import address_of
+from dagy.engine.paths import address_of
 from dagy.engine.plan.compiler import compile_plan
 from dagy.engine.plan.definitions import recorded_flow
 from dagy.engine.plan.model import Plan

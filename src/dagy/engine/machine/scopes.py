@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Final
@@ -20,18 +19,6 @@ Error = dict[str, str]
 # What a node that emitted nothing leaves behind, told apart by identity.
 SKIPPED: Final[Outputs] = {}
 BLOCKED: Final[Outputs] = {}  # it failed, or something before it did
-
-_INDEX = re.compile(r"\[[^\]]*\]")
-
-
-def address_of(path: str) -> str:
-    """`outer[1]/inner[0]/embed` is an execution of `outer/inner/embed`."""
-    return _INDEX.sub("", path)
-
-
-def iterations_in(path: str) -> Iterator[tuple[str, str]]:
-    """Each loop around a path, with the name of the iteration that the path is in."""
-    return ((path[: index.start()], index[0][1:-1]) for index in _INDEX.finditer(path))
 
 
 @dataclass(slots=True)

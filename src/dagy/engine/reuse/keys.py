@@ -11,7 +11,8 @@ from collections.abc import Mapping, Sequence
 from hashlib import blake2b
 from typing import Any, Final
 
-from dagy.engine.machine.scopes import Job, address_of
+from dagy.engine.machine.scopes import Job
+from dagy.engine.paths import address_of
 from dagy.engine.plan.model import EachBody, Plan, PlanNode, Source
 from dagy.errors import DagyError
 from dagy.executors.arguments import Argument, Computed, Fields, Secret, Secrets, encoded, parts, realize

@@ -7,7 +7,8 @@ from collections import Counter
 from itertools import takewhile
 
 from dagy.engine.history import History
-from dagy.engine.machine.scopes import Job, Outputs, address_of
+from dagy.engine.machine.scopes import Job, Outputs
+from dagy.engine.paths import address_of
 from dagy.engine.reuse.keys import CODE, CONFIG, CONTENT, INPUTS, RENEWAL
 from dagy.nodes.execution import NodeState
 from dagy.store.runs import RunRow

@@ -20,7 +20,8 @@ from dagy.engine.answers import check_answer
 from dagy.engine.executor_choice import default_executor
 from dagy.engine.history import History
 from dagy.engine.machine.machine import Machine
-from dagy.engine.machine.scopes import Job, address_of
+from dagy.engine.machine.scopes import Job
+from dagy.engine.paths import address_of
 from dagy.engine.plan.model import Plan
 from dagy.engine.reuse.keys import Preparer
 from dagy.engine.reuse.lookup import Reuse

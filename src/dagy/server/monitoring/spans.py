@@ -15,7 +15,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 from opentelemetry.trace import Span, StatusCode, Tracer, set_span_in_context
 
-from dagy.engine.machine.scopes import address_of
+from dagy.engine.paths import address_of
 from dagy.store.journal import Entry, NodeBegan, NodeCompleted, NodeFailed, NodeRetrying, RunChanged
 from dagy.store.runs import RunRow
 

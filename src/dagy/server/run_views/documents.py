@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import Any, Final, Literal
 
 from dagy.engine.history import History, NodeHistory
-from dagy.engine.machine.scopes import address_of
+from dagy.engine.paths import address_of
 from dagy.engine.plan.definitions import recorded_flow
 from dagy.errors import DagyError
 from dagy.nodes.execution import NodeState

@@ -8,7 +8,7 @@ from typing import Any, Final
 
 from starlette.concurrency import run_in_threadpool
 
-from dagy.engine.machine.scopes import address_of
+from dagy.engine.paths import address_of
 from dagy.server.models.common import moment
 from dagy.server.models.runs import LogLine, Logs
 from dagy.server.run_views.listeners import RunListeners
