@@ -185,6 +185,53 @@ def test_a_bad_expression_says_why(source, value, message):
         evaluate(source, v=value)
 
 
+BIG = "('a' * 9000000)"
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "range(1000000) | map('center', 9000000) | length",
+        " ~ ".join([BIG] * 100),
+        " + ".join([BIG] * 100),
+        f"[{', '.join(['range(1000000)'] * 100)}]",
+        f"('a' * 100000).translate({{97: {BIG} }})",
+        f"range(100000) | map(attribute='x', default={BIG})",
+        f"dict().fromkeys(range(100000), {BIG})",
+        f"[1] | batch(100000, {BIG})",
+        "('a' * 100) | map('batch', 1000000, 0) | map('list')",
+        f"{BIG} | sort",
+        f"('{{0}}' * 100000).format({BIG})",
+        "'{:{}}'.format(1, '9999999999')",
+        f"('%(a)s' * 100000) % {{'a': {BIG} }}",
+        "'%((a))9999999999d' % {'(a)': 1}",
+        f"range(100000) | replace(',', {BIG})",
+        f"('a' * 100000).encode().replace('a'.encode(), {BIG}.encode())",
+        f"('a ' * 100000) | wordwrap(1, wrapstring={BIG})",
+        f"{BIG} | wordwrap(1)",
+        "('<a>' * 3000000) | striptags",
+        f"('a.org ' * 100000) | urlize(target={BIG})",
+        "range(100000) | tojson(9000000)",
+        f"{{ {BIG}: range(100000) }} | pprint",
+        "('a\\r' * 100000) | indent(9000000)",
+        "range(1000000) | select('in', range(1000000))",
+        "range(10 ** 3999, 10 ** 3999 + 1000000)",
+        f"{BIG}.strip('b' * 9000000 ~ 'a')",
+        f"{BIG} | int(base=16)",
+    ],
+    ids=lambda source: source[:50],
+)
+def test_an_expression_cannot_get_past_the_limits_in_many_small_steps(source):
+    with pytest.raises(ExpressionError, match=r"would pass the limit of .* in a task"):
+        parse(f"${{{{ {source} }}}}")
+
+
+def test_the_limits_leave_room_for_large_inputs():
+    assert evaluate("${{ (v ~ v) | upper | length }}", v="a" * 60_000_000) == 120_000_000
+    assert evaluate("${{ v | batch(1) | sum(start=[]) }}", v=range(200_000)) == list(range(200_000))
+    assert evaluate("${{ v | select('in', w) | length }}", v=[0] * 100_000, w=list(range(1000))) == 100_000
+
+
 def test_an_expression_can_be_sent_to_a_worker():
     template = pickle.loads(pickle.dumps(parse("${{ item.n + a.b }}", frozenset({"item"}))))
     assert template.evaluate([{"n": 1}, 2]) == 3

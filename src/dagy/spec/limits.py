@@ -13,3 +13,5 @@ MAX_SCOPE_DEPTH: Final = 32  # loops and sub-flows inside one another
 MAX_EXPRESSION_CHARACTERS: Final = 100_000
 MAX_RANGE: Final = 1_000_000
 MAX_BUILT_SIZE: Final = 10_000_000  # characters or items made by repeating, padding or replacing
+MAX_EXPRESSION_BYTES: Final = 150_000_000  # read and built by all the operations of one evaluation
+MAX_EXPRESSION_GROWTH: Final = 32  # times the size of its inputs, which it may use besides

@@ -51,6 +51,9 @@ class Rows(Sequence[Any]):
     def names(self) -> list[str]:
         return list(self._arrow.column_names)
 
+    def nbytes(self) -> int:
+        return int(self._arrow.nbytes)
+
     def column(self, name: str) -> Any:
         if name in self.names():
             return [row[name] for row in to_rows(self._arrow.select([name]))]

@@ -15,7 +15,8 @@ from jinja2.compiler import CodeGenerator, Frame
 from jinja2.parser import Parser
 
 from dagy.spec.expressions import sandbox
-from dagy.spec.expressions.access import ExpressionError, as_text, enter
+from dagy.spec.expressions.access import ExpressionError, enter
+from dagy.spec.expressions.allowance import limited
 from dagy.spec.expressions.references import DEAD, Reference
 from dagy.spec.expressions.sandbox import FUNCTIONS, SANDBOX
 from dagy.spec.problems import suggest
@@ -27,11 +28,12 @@ _RUNTIME: Final[dict[str, Any]] = {
     "context": SANDBOX.from_string("").new_context(),
     "inf": float("inf"),
     "DEAD": DEAD,
-    "as_text": as_text,
+    "as_text": sandbox.text,
     "attempt": sandbox.attempt,
     "dead": sandbox.dead,
     "default": sandbox.default,
     "enter": enter,
+    "item": sandbox.item,
     "settle": sandbox.settle,
     "settle_deeply": sandbox.settle_deeply,
     **FUNCTIONS,
@@ -109,7 +111,8 @@ class _Writer(CodeGenerator):
     def finish(self) -> tuple[Callable[..., Any], tuple[Reference, ...]]:
         reads = tuple(Reference(*key, guarded=key not in self._unguarded) for key in self._slots)
         arguments = ", ".join(f"v{slot}" for slot in self._slots.values())
-        return eval(f"lambda {arguments}: {''.join(self._code)}", {**self._namespace, "reads": reads}), reads
+        function = eval(f"lambda {arguments}: {''.join(self._code)}", {**self._namespace, "reads": reads})
+        return limited(function), reads
 
     def _wrapped(self, before: str, node: nodes.Node, frame: Frame, after: str = ")") -> None:
         self.write(before)
@@ -228,26 +231,26 @@ class _Writer(CodeGenerator):
 
     def _each(self, before: str, items: Iterable[nodes.Expr], frame: Frame) -> None:
         for item in items:
-            self._wrapped(before, item, frame, ")" * before.count("(") + ", ")
+            self._wrapped(before, item, frame, "), ")
 
     def visit_List(self, node: nodes.List, frame: Frame) -> None:
         self.write("[")
-        self._each("settle(", node.items, frame)
+        self._each("item(", node.items, frame)
         self.write("]")
 
     def visit_Tuple(self, node: nodes.Tuple, frame: Frame) -> None:
         self.write("(")
-        self._each("settle(", node.items, frame)
+        self._each("item(", node.items, frame)
         self.write(")")
 
     def visit_Dict(self, node: nodes.Dict, frame: Frame) -> None:
         self.write("{")
         for pair in node.items:
             self._wrapped("", pair.key, frame, ": ")
-            self._each("settle(", [pair.value], frame)
+            self._each("item(", [pair.value], frame)
         self.write("}")
 
     def visit_Concat(self, node: nodes.Concat, frame: Frame) -> None:
         self.write("''.join((")
-        self._each("as_text(settle(", node.nodes, frame)
+        self._each("as_text(", node.nodes, frame)
         self.write("))")

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterator
-from functools import wraps
+from collections.abc import Callable, Iterator, Sequence
+from datetime import date, time
+from functools import reduce, wraps
+from itertools import chain
 from pathlib import PurePath
+from pprint import pprint
+from types import SimpleNamespace
 from typing import Any, Final, NoReturn
 
-from jinja2 import ChainableUndefined, StrictUndefined, Undefined
-from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2 import ChainableUndefined, StrictUndefined, Undefined, pass_environment
+from jinja2.filters import make_attrgetter
+from jinja2.sandbox import ImmutableSandboxedEnvironment, SandboxedFormatter
 from markupsafe import Markup
 
 from dagy.spec.expressions import costs
@@ -24,8 +29,31 @@ from dagy.spec.expressions.access import (
     select,
     why_absent,
 )
+from dagy.spec.expressions.allowance import spend_on_all, spend_on_top
 from dagy.spec.expressions.references import Reference, why_dead
 from dagy.values.jsonform import to_json
+
+# These build nothing, and so need not measure what they are given. `map` pays through the filter it calls.
+_FREE_FILTERS: Final = frozenset({"count", "first", "last", "length"})
+_FREE_METHODS: Final = frozenset({"endswith", "get", "startswith"})
+_PICKING_FILTERS: Final = frozenset(
+    [
+        "dictsort",
+        "groupby",
+        "items",
+        "list",
+        "map",
+        "max",
+        "min",
+        "reject",
+        "rejectattr",
+        "reverse",
+        "select",
+        "selectattr",
+        "sort",
+        "unique",
+    ]
+)
 
 
 class _Missing(ChainableUndefined, StrictUndefined):
@@ -43,7 +71,7 @@ class _DeadRead(ExpressionError):
 
 
 class _Sandbox(ImmutableSandboxedEnvironment):
-    intercepted_binops = frozenset({"*", "**", "%"})
+    intercepted_binops = frozenset({"+", "*", "**", "%"})
 
     def getitem(self, obj: Any, argument: Any) -> Any:
         if type(obj) is _Missing:
@@ -63,9 +91,22 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         method = super().getattr(owner, name)
         if isinstance(method, Undefined) or not self.is_safe_callable(method):
             raise ExpressionError(f"{name}() is not allowed: an expression only reads data. Use a task.")
+        if name in _FREE_METHODS:
+            return enter(settle(method(*arguments, **keywords)))
+        _spend_on_each(owner, *arguments, *keywords.values())
+        if isinstance(owner, str) and name in ("format", "format_map"):
+            named = keywords if name == "format" else arguments[0]
+            return _Formatter(self).vformat(owner, arguments if name == "format" else (), named)
         if name in costs.METHOD_CHECKS and isinstance(owner, str | bytes | int):
             costs.METHOD_CHECKS[name](owner, *arguments, **keywords)
-        return enter(settle(method(*arguments, **keywords)))
+        return enter(spend_on_all(settle(method(*arguments, **keywords))))
+
+
+class _Formatter(SandboxedFormatter):
+    def format_field(self, value: Any, format_spec: str) -> Any:
+        if not isinstance(value, date | time):  # whose format is text
+            costs.check_widths(format_spec)
+        return spend_on_top(super().format_field(value, format_spec))
 
 
 def settle(value: Any) -> Any:
@@ -108,36 +149,76 @@ def default(operand: Callable[[], Any], fallback: Callable[[], Any], boolean: An
     return fallback() if type(value) is _Missing or (boolean and not value) else value
 
 
+def item(value: Any) -> Any:
+    """A part of a list or mapping that the expression writes out."""
+    return spend_on_top(value) if type(value) in PLAIN_TYPES else settle(value)
+
+
+def text(value: Any) -> str:
+    return as_text(spend_on_all(settle(value)))
+
+
 def _tojson(value: Any, indent: int | None = None) -> str:
     """Plain JSON: Jinja's own sorts the keys and escapes for HTML."""
-    return json.dumps(to_json(settle_deeply(value)), ensure_ascii=False, indent=indent)
+    encoder, plain = json.JSONEncoder(ensure_ascii=False, indent=indent), to_json(settle_deeply(value))
+    return encoder.encode(plain) if indent is None else "".join(map(spend_on_top, encoder.iterencode(plain)))
+
+
+def _pprint(value: Any) -> str:
+    """Paid for as it is written, since one long key indents every line after it."""
+    pieces: list[str] = []
+    stream: Any = SimpleNamespace(write=lambda piece: pieces.append(spend_on_top(piece)))
+    pprint(value, stream)
+    return "".join(pieces[:-1])
+
+
+@pass_environment
+def _sum(environment: _Sandbox, iterable: Any, attribute: Any = None, start: Any = 0) -> Any:
+    """Python's copies the whole list for each one that it adds."""
+    parts = list(iterable if attribute is None else map(make_attrgetter(environment, attribute), iterable))
+    if type(start) in (list, tuple) and all(type(part) is type(start) for part in parts):
+        return type(start)(chain(start, *parts))
+    return reduce(costs.add, parts, start) if isinstance(start, Sequence) else sum(parts, start)
 
 
 def _adapt(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
-    """Have a filter check its cost first, and give a list in place of an iterator."""
-    check = costs.FILTER_CHECKS.get(name)
+    """Have a filter pay for what it reads and builds, and give a list in place of an iterator."""
+    check = costs.for_each_item if name in _PICKING_FILTERS else costs.FILTER_CHECKS.get(name)
     operand = 1 if hasattr(function, "jinja_pass_arg") else 0
+    is_free, picks = name in _FREE_FILTERS, name in _PICKING_FILTERS
 
     @wraps(function)
     def adapted(*arguments: Any, **keywords: Any) -> Any:
+        builds = not is_free and (not picks or "default" in keywords)
+        if builds:
+            _spend_on_each(*arguments[operand:], *keywords.values())
         if check:
             check(*arguments[operand:], **keywords)
         result = function(*arguments, **keywords)
-        if type(result) in PLAIN_TYPES or type(result) is _Missing:
+        if type(result) is _Missing:
             return result
         if type(result) is Markup:
-            return str(result)
-        return list(result) if isinstance(result, Iterator) else result
+            result = str(result)
+        elif type(result) not in PLAIN_TYPES and isinstance(result, Iterator):
+            return list(map(spend_on_all, result) if builds else result)
+        return spend_on_all(result) if builds else result
 
     return adapted
 
 
+def _spend_on_each(*values: Any) -> None:
+    for value in values:
+        spend_on_all(value)
+
+
 def _build() -> _Sandbox:
     sandbox = _Sandbox(undefined=_Missing, optimized=False)
-    sandbox.binop_table.update({"*": costs.multiply, "**": costs.power, "%": costs.modulo})
+    sandbox.binop_table.update({"+": costs.add, "*": costs.multiply, "**": costs.power, "%": costs.modulo})
     filters: dict[str, Any] = {
         **sandbox.filters,
+        "pprint": _pprint,
         "string": lambda value: as_text(settle(value)),
+        "sum": _sum,
         "tojson": _tojson,
     }
     # A resumed run must work out the same values, and `attr` would hand out methods.

@@ -80,7 +80,7 @@ class Expression:
         try:
             return self._function(*values)
         except Exception as error:
-            raise ExpressionError(f"{_excerpt(self.source)}: {error}") from None
+            raise ExpressionError(f"{_excerpt(self.source)}: {str(error) or type(error).__name__}") from None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _compile, (self.source, self.variables)
