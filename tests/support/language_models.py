@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 from contextlib import contextmanager
@@ -38,7 +39,7 @@ class FakeModel:
     """One provider's chat endpoint on an HTTP mock. Every reply costs 10 tokens in and 3 out."""
 
     def __init__(self, mock, provider, prefix=""):
-        self._mock, self.provider = mock, provider
+        self._mock, self.provider, self.streams = mock, provider, True
         self._path = prefix + ("/v1/chat/completions" if provider == "openai" else "/v1/messages")
         base_url = mock.url + prefix + ("/v1" if provider == "openai" else "")
         self.config = {"provider": provider, "base_url": base_url, "api_key": KEY, "model": "small"}
@@ -53,7 +54,8 @@ class FakeModel:
         def scripted(reply):
             def respond(request):
                 given = reply(last_text(request.json())) if callable(reply) else reply
-                return self.reply(given) if isinstance(given, str) else given
+                given = self.reply(given) if isinstance(given, str) else given
+                return streamed(given) if self.streams and request.json().get("stream") else given
 
             return respond
 
@@ -68,6 +70,57 @@ class FakeModel:
 def refusal(status, message="no", retry_after=None, **details):
     headers = {} if retry_after is None else {"Retry-After": retry_after}
     return Reply(status, json={"error": {"message": message, **details}}, headers=headers)
+
+
+def streamed(reply):
+    """A chat reply as its provider streams it, a word at a time. Any other reply stays as it is."""
+    body = reply.json if isinstance(reply.json, dict) and reply.status == 200 else {}
+    if body.get("choices"):
+        return events(*_openai_chunks(body))
+    return events(*_anthropic_events(body)) if "content" in body else reply
+
+
+def events(*data):
+    lines = [
+        f"event: {item.get('type')}\n" * ("type" in item) + f"data: {json.dumps(item)}\n\n" for item in data
+    ]
+    return Reply(body="".join(lines), headers={"Content-Type": "text/event-stream"})
+
+
+def _words(text):
+    return re.findall(r"\S+\s*|\s+", text)
+
+
+def _openai_chunks(body):
+    choice = body["choices"][0]
+    message = dict(choice["message"])
+    content, calls = message.pop("content", None), message.pop("tool_calls", ())
+    deltas = [
+        message,
+        *({"content": w} for w in (_words(content) if isinstance(content, str) else [content])),
+    ]
+    deltas += [{"tool_calls": [call | {"index": n}]} for n, call in enumerate(calls)]
+    chunk = {"id": "chat-1", "object": "chat.completion.chunk", "created": 1, "model": body["model"]}
+    for delta in deltas:
+        yield chunk | {"choices": [{"index": 0, "delta": delta, "finish_reason": None}]}
+    error = {"error": choice["error"]} if "error" in choice else {}
+    yield chunk | error | {"choices": [{"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}]}
+    yield chunk | {"choices": [], "usage": body["usage"]}
+
+
+def _anthropic_events(body):
+    start = body | {"id": "msg-1", "type": "message", "content": [], "stop_reason": None}
+    yield {"type": "message_start", "message": start}
+    for index, block in enumerate(body["content"]):
+        deltas = [{"type": "text_delta", "text": word} for word in _words(block.get("text", ""))]
+        if "input" in block:
+            deltas = [{"type": "input_json_delta", "partial_json": json.dumps(block["input"])}]
+        empty = {name: type(value)() for name, value in block.items() if name in ("text", "input")}
+        yield {"type": "content_block_start", "index": index, "content_block": block | empty}
+        yield from ({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas)
+        yield {"type": "content_block_stop", "index": index}
+    yield {"type": "message_delta", "delta": {"stop_reason": body["stop_reason"]}, "usage": body["usage"]}
+    yield {"type": "message_stop"}
 
 
 def last_text(body):

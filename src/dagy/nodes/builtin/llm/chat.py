@@ -20,7 +20,7 @@ from dagy.nodes.builtin import official
 from dagy.nodes.builtin.llm.conversation import Message, Question
 from dagy.nodes.builtin.llm.replies import Answer
 from dagy.nodes.builtin.llm.session import Session
-from dagy.nodes.builtin.llm.settings import ModelSettings, PromptSettings
+from dagy.nodes.builtin.llm.settings import LLM_EXTRA, ModelSettings, PromptSettings
 from dagy.nodes.typed import TypedNode
 from dagy.values.jsonform import to_text
 
@@ -46,12 +46,12 @@ class LlmChat(TypedNode[ChatConfig]):
 
     @classmethod
     def requires(cls, config: Mapping[str, Any]) -> Mapping[str, str]:
-        return {"anthropic" if config.get("provider") == "anthropic" else "openai": "llm"}
+        return LLM_EXTRA
 
     async def execute(self, context: ExecutionContext) -> ExecutionResult:
         question = question_from(self.settings, context)
         async with Session(context) as session:
-            model = await session.model(self.settings)
+            model = await session.model(self.settings, lambda text: None)
             answer = await model.ask("chat", question)
         return chat_result(context, question, answer, session.usage)
 

@@ -57,7 +57,7 @@ class Message(NodeConfig):
     content: Any = ""
     tool_calls: list[ToolCall] = Field(default_factory=list)
     tool_call_id: str | None = None
-    # Anthropic refuses a tool result unless the thinking that led to the call comes back unchanged.
+    # Several servers refuse a tool result unless the thinking that led to the call comes back unchanged.
     thinking: list[dict[str, Any]] = Field(default_factory=list)
 
     @model_validator(mode="after")
@@ -87,12 +87,14 @@ class Question:
     messages: list[Message]
     tools: list[Tool] = field(default_factory=list)
     schema: dict[str, Any] | None = None
-    strict: bool = False  # the schema keeps to the subset that OpenAI can enforce
     tidy: Callable[[str], str] = str.strip  # applied to a reply before it is parsed as JSON
 
     @classmethod
     def about(cls, text: str, instructions: str) -> Question:
         return cls([Message(role="system", content=instructions), Message(role="user", content=text)])
+
+
+FinishReason = Literal["stop", "tool_calls", "length", "refusal", "broken"]
 
 
 class RawCall(TypedDict):
@@ -108,6 +110,6 @@ class Reply(TypedDict):
     text: str
     tool_calls: list[RawCall]
     thinking: list[dict[str, Any]]
-    finish_reason: Literal["stop", "tool_calls", "length", "refusal"]
+    finish_reason: FinishReason
     input_tokens: int
     output_tokens: int

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, Final, Literal
 
@@ -21,15 +22,16 @@ from dagy.nodes import (
 from dagy.nodes.builtin import official
 from dagy.nodes.builtin._batches import batches
 from dagy.nodes.builtin.llm.local_model import LocalModel
-from dagy.nodes.builtin.llm.providers import InputRefused, OpenAI
+from dagy.nodes.builtin.llm.replies import InputRefused
 from dagy.nodes.builtin.llm.session import Session
-from dagy.nodes.builtin.llm.settings import RowSettings, ServerSettings
+from dagy.nodes.builtin.llm.settings import LLM_EXTRA, RowSettings, ServerSettings
 from dagy.nodes.builtin.llm.texts import TEXTS_IN, Texts
 from dagy.nodes.typed import NodeConfig, TypedNode, setting
 
 _LOCAL_MODEL: Final = "Xenova/all-MiniLM-L6-v2"
 _OPENAI_MODEL: Final = "text-embedding-3-small"
 _REQUEST_BYTES: Final = 300_000  # OpenAI's limit is this many tokens, and no token is under a byte
+_GEMINI_TEXTS: Final = 100
 
 Vector = list[float]
 Batch = list[tuple[int, str]]  # texts, each with its row
@@ -48,7 +50,7 @@ class EmbeddingSettings(NodeConfig):
     batch_size: int = setting(128, ge=1, le=2048, description="The most texts in one request.")
     dimensions: int | None = setting(None, ge=1, description="OpenAI: shorten the vectors to this size.")
     truncate: bool = setting(
-        False, description="Local: embed the start of a text that is too long for the model, and do not fail."
+        False, description="Embed the start of a text that is too long for the model, and do not fail."
     )
     pooling: Literal["mean", "cls"] = setting(
         "mean", description="Local: how a model that fastembed does not list pools its tokens."
@@ -79,13 +81,15 @@ class LlmEmbed(TypedNode[EmbedConfig]):
 
     @classmethod
     def requires(cls, config: Mapping[str, Any]) -> Mapping[str, str]:
-        return {"fastembed": "embed"} if _is_local(config) else {"openai": "llm"}
+        return {"fastembed": "embed"} if _is_local(config) else LLM_EXTRA
 
     async def execute(self, context: ExecutionContext) -> ExecutionResult:
         settings = self.settings
         texts = Texts(context.get_upstream_data("data_in"), settings.text_column)
         present = [(row, text) for row, text in enumerate(texts.values) if text is not None]
-        work = list(batches(present, settings.batch_size, _REQUEST_BYTES, lambda item: len(item[1].encode())))
+        work = list(
+            batches(present, _batch_size(settings), _REQUEST_BYTES, lambda item: len(item[1].encode()))
+        )
         is_local = _is_local(self.config)
         model = settings.model or (_LOCAL_MODEL if is_local else _OPENAI_MODEL)
         async with Session(context, settings) as session:
@@ -105,21 +109,12 @@ class LlmEmbed(TypedNode[EmbedConfig]):
         )
 
     async def _embed_remotely(self, session: Session, model: str, work: list[Batch]) -> list[list[Vector]]:
-        provider = await session.connect(OpenAI, self.settings)
+        embedder = await session.embedder(self.settings, model)
         size = self.settings.dimensions
 
         async def one_batch(number: int, batch: Batch) -> list[Vector]:
             texts = [text for _, text in batch]
-
-            async def send() -> dict[str, Any]:
-                vectors, tokens = await provider.embed(texts, model, size)
-                if len(vectors) != len(texts):
-                    raise PermanentError(
-                        f"{provider.name} gave {len(vectors)} vectors for {len(texts)} texts. "
-                        "Lower batch_size."
-                    )
-                return {"vectors": vectors, "input_tokens": tokens, "output_tokens": 0}
-
+            send = partial(embedder.embed, texts, size, self.settings.truncate)
             try:
                 reply, _ = await session.paid(str(number), [model, size, texts], send)
             except InputRefused as refusal:
@@ -131,7 +126,8 @@ class LlmEmbed(TypedNode[EmbedConfig]):
             vectors: list[Vector] = reply["vectors"]
             if size and len(vectors[0]) != size:
                 raise ConfigError(
-                    f"{provider.name} gave {len(vectors[0])} dimensions, not {size}. Leave 'dimensions' out."
+                    f"{embedder.connection.name} gave {len(vectors[0])} dimensions, not {size}. "
+                    "Leave 'dimensions' out."
                 )
             return vectors
 
@@ -169,6 +165,11 @@ class LlmEmbed(TypedNode[EmbedConfig]):
         if name.startswith((".", "~")) or Path(name).is_absolute():
             raise ConfigError(f"There is no model folder {folder}. Correct 'model'.")
         return None
+
+
+def _batch_size(settings: EmbedConfig) -> int:
+    is_gemini = "/v1beta/openai" in (settings.base_url or "") or "gemini" in (settings.model or "")
+    return min(settings.batch_size, _GEMINI_TEXTS) if is_gemini else settings.batch_size
 
 
 def _is_local(config: Mapping[str, Any]) -> bool:

@@ -19,14 +19,14 @@ from dagy.nodes import (
     NodeCategory,
     NodeError,
     NodeMetadata,
+    PermanentError,
     outbound,
 )
 from dagy.nodes.builtin import official
 from dagy.nodes.builtin.llm.conversation import Question
-from dagy.nodes.builtin.llm.providers import InputRefused
-from dagy.nodes.builtin.llm.replies import ReplyRejected
+from dagy.nodes.builtin.llm.replies import InputRefused, InputTooLong, ReplyRejected
 from dagy.nodes.builtin.llm.session import Model, Session
-from dagy.nodes.builtin.llm.settings import PROVIDER_HELP, ModelSettings, ProviderName, RowSettings
+from dagy.nodes.builtin.llm.settings import LLM_EXTRA, PROVIDER_HELP, ModelSettings, ProviderName, RowSettings
 from dagy.nodes.builtin.llm.texts import TEXTS_IN, Texts
 from dagy.nodes.builtin.transforms.text_splitter import split_text
 from dagy.nodes.typed import NodeConfig, TypedNode, setting
@@ -60,11 +60,19 @@ class PerRowNode(TypedNode[Config]):
 
     @classmethod
     def requires(cls, config: Mapping[str, Any]) -> Mapping[str, str]:
-        provider = config.get("provider", cls.config_model.model_fields["provider"].default)
-        return {"anthropic" if provider == "anthropic" else "openai": "llm"}
+        return LLM_EXTRA
 
     @abstractmethod
     async def answer(self, session: Session, model: Model, place: str, text: str) -> str: ...
+
+    async def _check_server(self, session: Session, model: Model, place: str) -> None:
+        """A 400 can mean a bad row, a wrong setting or an unpaid bill. A harmless text tells which."""
+        try:
+            await self.answer(session, model, f"check:{place}", "Hello.")
+        except ReplyRejected:
+            pass
+        except InputRefused as refusal:
+            raise PermanentError(f"{refusal} (It refuses any text, so no row is at fault.)") from None
 
     async def execute(self, context: ExecutionContext) -> ExecutionResult:
         texts = Texts(context.get_upstream_data("data_in"), self.settings.text_column)
@@ -79,6 +87,8 @@ class PerRowNode(TypedNode[Config]):
                 if not (self.settings.allow_failed_rows and isinstance(error, ReplyRejected | InputRefused)):
                     error.args = (f"{texts.place(index)}{error}",)
                     raise
+                if isinstance(error, InputRefused) and not isinstance(error, InputTooLong):
+                    await self._check_server(session, model, str(index))
                 context.log_warning(f"{texts.place(index)}{error}")
                 failed.append({"index": index, "item": texts.item(index), "error": str(error)})
                 return None
@@ -86,6 +96,8 @@ class PerRowNode(TypedNode[Config]):
         async with Session(context, self.settings) as session:
             model = await session.model(self.settings)
             results = await session.each(texts.values, one_row)
+            if len(failed) > 1 and not session.usage["calls"]:
+                await self._check_server(session, model, "all")
         return ExecutionResult.from_success(
             {
                 "data_out": texts.with_results(column, results),
@@ -110,7 +122,7 @@ async def classify(model: Model, place: str, text: str, labels: Mapping[str, str
         "additionalProperties": False,
     }
     question = Question.about(text, f"{task}\n\n{instructions}".strip())
-    question = replace(question, schema=schema, strict=True, tidy=lambda said: _as_label_json(said, labels))
+    question = replace(question, schema=schema, tidy=lambda said: _as_label_json(said, labels))
     label: str = (await model.ask(place, question)).value["label"]
     return label
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 import re
 from dataclasses import dataclass
-from itertools import islice
+from functools import reduce
+from operator import getitem
 from typing import Any, NoReturn
 
 from dagy.nodes import PermanentError
@@ -16,6 +17,14 @@ _FENCED = re.compile(r"```(?:json)?(.*?)```", re.DOTALL | re.IGNORECASE)
 
 class ReplyRejected(PermanentError):
     """The model gave no usable reply. `retries` do not apply: `max_repairs` is the layer that asks again."""
+
+
+class InputRefused(PermanentError):
+    """The server will not take this request. It may take others."""
+
+
+class InputTooLong(InputRefused):
+    pass
 
 
 class Repairable(Exception):
@@ -78,12 +87,24 @@ def _checked_call(question: Question, call: RawCall) -> ToolCall:
 def _checked_json(text: str, schema: dict[str, Any]) -> Any:
     value = _parsed(text)
     try:
-        errors = list(islice(schema_checker(schema).iter_errors(value), 3))
+        errors = list(schema_checker(schema).iter_errors(value))
+        if errors and schema_checker(schema).is_valid(value := _without_nulls(value, errors)):
+            return value
     except ValueError as error:  # a lone surrogate, or nesting without end
         raise Repairable(f"it is not usable JSON ({error})") from None
-    faults = [f"at {'.'.join(map(str, e.instance_path)) or 'its top'}, {e.message[:300]}" for e in errors]
+    faults = [f"at {'.'.join(map(str, e.instance_path)) or 'its top'}, {e.message[:300]}" for e in errors[:3]]
     if faults:
         raise Repairable(f"the JSON does not fit the schema: {'; '.join(faults)}")
+    return value
+
+
+def _without_nulls(value: Any, errors: list[Any]) -> Any:
+    """Where a schema is enforced strictly, null is how a model leaves an optional property out."""
+    for error in errors:
+        if error.instance is None and error.instance_path:
+            *path, name = error.instance_path
+            if isinstance(holder := reduce(getitem, path, value), dict):
+                holder.pop(name, None)
     return value
 
 

@@ -23,7 +23,7 @@ from dagy.nodes.builtin.llm.chat import chat_ports, chat_result, question_from
 from dagy.nodes.builtin.llm.conversation import Question
 from dagy.nodes.builtin.llm.per_row import classify
 from dagy.nodes.builtin.llm.session import Session
-from dagy.nodes.builtin.llm.settings import ModelSettings, PromptSettings
+from dagy.nodes.builtin.llm.settings import LLM_EXTRA, ModelSettings, PromptSettings
 from dagy.nodes.typed import TypedNode, setting
 from dagy.values.jsonform import to_text
 
@@ -75,7 +75,7 @@ class LlmRouter(TypedNode[RouterConfig]):
 
     @classmethod
     def requires(cls, config: Mapping[str, Any]) -> Mapping[str, str]:
-        return {"openai": "llm", "anthropic": "llm"}
+        return LLM_EXTRA
 
     async def execute(self, context: ExecutionContext) -> ExecutionResult:
         question = question_from(self.settings, context)

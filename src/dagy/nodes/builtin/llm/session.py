@@ -10,18 +10,21 @@ import random
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
-from typing import Any, Final, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Final, Self, TypeVar
 
 from dagy.nodes import ExecutionContext, PermanentError, RetryableError
 from dagy.nodes.builtin.llm.conversation import Message, Question, Reply
-from dagy.nodes.builtin.llm.providers import PROVIDERS, Provider
 from dagy.nodes.builtin.llm.replies import Answer, Repairable, ReplyRejected, judge, repair_turns
 from dagy.nodes.builtin.llm.settings import ModelSettings, RowSettings, ServerSettings
 from dagy.nodes.exceptions import Suspended
 
+if TYPE_CHECKING:
+    from dagy.nodes.builtin.llm._client.chat_model import ChatModel
+    from dagy.nodes.builtin.llm._client.connection import Connection
+    from dagy.nodes.builtin.llm._client.embedder import Embedder
+
 T = TypeVar("T")
 R = TypeVar("R")
-P = TypeVar("P", bound=Provider)
 
 _LONGEST_PAUSE_SECONDS: Final = 120
 _STEP_FORMAT: Final = "llm1"
@@ -36,7 +39,7 @@ class Session:
         self._concurrency = rows.concurrency if rows else 1
         self._slots = asyncio.Semaphore(self._concurrency)
         self._paused_until = 0.0
-        self._providers: list[Provider] = []
+        self._connections: list[Connection] = []
         self.usage = {"calls": 0, "input_tokens": 0, "output_tokens": 0}
         """What the result cost, replies that an earlier attempt paid for included."""
 
@@ -44,16 +47,31 @@ class Session:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        for provider in self._providers:
-            await provider.client.close()
+        for connection in self._connections:
+            await connection.client.close()
 
-    async def connect(self, kind: Callable[..., P], server: ServerSettings) -> P:
-        provider = await asyncio.to_thread(kind, server, self._context)
-        self._providers.append(provider)
-        return provider
+    async def model(self, settings: ModelSettings, on_text: Callable[[str], None] | None = None) -> Model:
+        return Model(self, await self.chat_model(settings), settings, on_text)
 
-    async def model(self, settings: ModelSettings) -> Model:
-        return Model(self, await self.connect(PROVIDERS[settings.provider], settings), settings)
+    async def chat_model(self, settings: ModelSettings) -> ChatModel:
+        def build() -> ChatModel:  # on a thread, as the imports take seconds
+            from dagy.nodes.builtin.llm._client.chat_model import ChatModel
+
+            return ChatModel(settings, self._context)
+
+        model = await asyncio.to_thread(build)
+        self._connections.append(model.connection)
+        return model
+
+    async def embedder(self, server: ServerSettings, name: str) -> Embedder:
+        def build() -> Embedder:
+            from dagy.nodes.builtin.llm._client.embedder import Embedder
+
+            return Embedder(server, self._context, name)
+
+        embedder = await asyncio.to_thread(build)
+        self._connections.append(embedder.connection)
+        return embedder
 
     async def paid(self, place: str, request: object, send: Callable[[], Awaitable[Any]]) -> tuple[Any, bool]:
         """The reply to `request`, which states its tokens, and whether it is new rather than journalled."""
@@ -62,7 +80,6 @@ class Session:
         async def call() -> Any:
             nonlocal is_new
             reply = await self._persist(send)
-            self._context.record_usage(reply["input_tokens"], reply["output_tokens"])
             is_new = True
             return reply
 
@@ -75,7 +92,7 @@ class Session:
         self.usage["output_tokens"] += reply["output_tokens"]
         return reply, is_new
 
-    async def _persist(self, send: Callable[[], Awaitable[T]]) -> T:
+    async def _persist(self, send: Callable[[], Awaitable[Any]]) -> Any:
         tries = 0
         while True:
             while (pause := self._paused_until - time.monotonic()) > 0:
@@ -83,7 +100,7 @@ class Session:
             self._context.check_budget()
             tries += 1
             try:
-                return await send()
+                return self._counted(await send())
             except RetryableError as failure:
                 if not self._retries or (failure.retry_after or 0) > _LONGEST_PAUSE_SECONDS:
                     raise  # to the engine, whose waits survive a restart
@@ -96,6 +113,12 @@ class Session:
                 wait = backoff if failure.retry_after is None else failure.retry_after
                 # A limit is the account's, not the row's, so every request waits.
                 self._paused_until = max(self._paused_until, time.monotonic() + wait)
+
+    def _counted(self, reply: Any) -> Any:
+        self._context.record_usage(reply["input_tokens"], reply["output_tokens"])
+        if reply.get("finish_reason") == "broken":
+            raise RetryableError(f"Model '{reply['model']}' broke off its reply, and it may be incomplete.")
+        return reply
 
     async def each(self, items: Sequence[T], work: Callable[[int, T], Awaitable[R]]) -> list[R]:
         """The results in order. A failure starts no more work, but lets what is being paid for finish."""
@@ -119,8 +142,14 @@ class Session:
 
 
 class Model:
-    def __init__(self, session: Session, provider: Provider, settings: ModelSettings) -> None:
-        self._session, self._provider, self._settings = session, provider, settings
+    def __init__(
+        self,
+        session: Session,
+        model: ChatModel,
+        settings: ModelSettings,
+        on_text: Callable[[str], None] | None,
+    ) -> None:
+        self._session, self._model, self._settings, self._on_text = session, model, settings, on_text
 
     async def ask(self, place: str, question: Question) -> Answer:
         """Get a usable answer. `place` tells this question from the node's others."""
@@ -160,7 +189,7 @@ class Model:
             self._settings.model,
             [part.model_dump() for part in (*question.messages, *question.tools)],
         ]
-        return await self._session.paid(place, request, lambda: self._provider.chat(question, self._settings))
+        return await self._session.paid(place, request, lambda: self._model.reply(question, self._on_text))
 
 
 def _instructed(messages: list[Message], rule: str) -> list[Message]:

@@ -11,6 +11,7 @@ from dagy.nodes.builtin._text_setting import Text
 from dagy.nodes.builtin.llm.conversation import JsonSchema, Message, Tool
 from dagy.nodes.typed import NodeConfig, setting
 
+LLM_EXTRA = {"pydantic_ai": "llm", "openai": "llm", "anthropic": "llm"}
 ProviderName = Literal["openai", "anthropic"]
 PROVIDER_HELP = "The API to speak. Local servers such as llama.cpp, Ollama and vLLM speak OpenAI's."
 
@@ -53,6 +54,7 @@ class ModelSettings(ServerSettings):
     max_repairs: int = setting(
         2, ge=0, le=10, description="How often a wrong reply is shown to the model and asked for again."
     )
+    stream: bool = setting(True, description="Ask for a chat's reply piece by piece, to show it as it comes.")
     extra_body: dict[str, Any] = setting(
         {}, description="Further fields for each request, such as reasoning_effort or seed."
     )
