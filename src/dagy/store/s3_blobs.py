@@ -12,10 +12,11 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any
 
-from dagy.store.blobs import BlobInfo
+from dagy.store.blobs import DELTA, BlobInfo, BlobLost
 from dagy.store.database import StoreError
 
 _MISSING = ("404", "NoSuchKey")
+_MARK = "dagy-name"
 _ONE_REQUEST_BYTES = 32 << 20
 
 _clients: dict[tuple[object, ...], Any] = {}
@@ -35,6 +36,17 @@ def _client() -> Any:
             config = Config(connect_timeout=5, retries=retries, max_pool_connections=32)
             _clients[key] = boto3.Session().client("s3", config=config)
         return _clients[key]
+
+
+@contextmanager
+def _unless_missing() -> Iterator[None]:
+    from botocore.exceptions import ClientError
+
+    try:
+        yield
+    except ClientError as error:
+        if error.response["Error"]["Code"] not in _MISSING:
+            raise
 
 
 @dataclass(frozen=True)
@@ -60,13 +72,7 @@ class S3Blobs:
 
     def put(self, data: bytes | memoryview) -> str:
         digest = hashlib.sha256(data).hexdigest()
-        # Always uploaded, even if it is there: that renews its time.
-        with self._reporting("A value cannot be written to"):
-            body = io.BytesIO(data)
-            if memoryview(data).nbytes <= _ONE_REQUEST_BYTES:
-                _client().put_object(Bucket=self._bucket, Key=self._prefix + digest, Body=body)
-            else:
-                _client().upload_fileobj(body, self._bucket, self._prefix + digest)
+        self.write(digest, data)  # even if it is there: that repairs and renews it
         return digest
 
     def put_pieces(self, pieces: Callable[[], Iterable[bytes | memoryview]]) -> str:
@@ -75,9 +81,44 @@ class S3Blobs:
         return self.put(whole.getvalue())
 
     def get(self, digest: str) -> bytes:
-        with self._reporting(f"The stored value {digest[:12]} cannot be read from"):
-            data: bytes = _client().get_object(Bucket=self._bucket, Key=self._prefix + digest)["Body"].read()
+        data = self.read(digest)
+        if data is None or hashlib.sha256(data).hexdigest() != digest:
+            raise self.lost(digest, is_damaged=data is not None)
         return data
+
+    def check(self, digest: str) -> None:
+        """S3 guards an object and replaces it only as a whole, so one with our mark is not fetched."""
+        with self._reporting(f"The stored value {digest[:12]} cannot be read from"), _unless_missing():
+            if _client().head_object(**self._place(digest))["Metadata"].get(_MARK) != digest:
+                self.get(digest)
+            return
+        raise self.lost(digest, is_damaged=False)
+
+    def lost(self, digest: str, is_damaged: bool) -> BlobLost:
+        return BlobLost.at(self.url, digest, is_damaged)
+
+    def write(self, name: str, data: bytes | memoryview) -> None:
+        with self._reporting("A value cannot be written to"):
+            body, marked = io.BytesIO(data), {"Metadata": {_MARK: name}}
+            if memoryview(data).nbytes <= _ONE_REQUEST_BYTES:
+                _client().put_object(**self._place(name), **marked, Body=body)
+            else:
+                _client().upload_fileobj(body, **self._place(name), ExtraArgs=marked)
+
+    def read(self, name: str) -> bytes | None:
+        with self._reporting(f"The stored value {name[:12]} cannot be read from"), _unless_missing():
+            data: bytes = _client().get_object(**self._place(name))["Body"].read()
+            return data
+        return None
+
+    def renew(self, name: str) -> bool:
+        """Copied onto itself, which S3 allows only with new metadata. It loses our mark, being unread."""
+        with self._reporting("A value cannot be written to"), _unless_missing():
+            place = self._place(name)
+            _client().head_object(**place)  # Stores differ in how they refuse to copy what is not there.
+            _client().copy_object(**place, CopySource=place, MetadataDirective="REPLACE")
+            return True
+        return False
 
     def scan(self) -> Iterator[BlobInfo]:
         with self._reporting("Values cannot be listed in"):
@@ -85,25 +126,20 @@ class S3Blobs:
             for page in pages.paginate(Bucket=self._bucket, Prefix=self._prefix, Delimiter="/"):
                 for entry in page.get("Contents", ()):
                     digest = entry["Key"].removeprefix(self._prefix)
-                    if len(digest) == 64:
+                    if len(digest.removesuffix(DELTA)) == 64:
                         yield BlobInfo(digest, entry["Size"], entry["LastModified"].timestamp())
 
     def delete(self, digest: str, written_before: float) -> bool:
         """S3 has no delete that depends on time, so a `put` between the two requests here is not seen."""
-        from botocore.exceptions import ClientError
+        with self._reporting("A value cannot be deleted from"), _unless_missing():
+            written_at = _client().head_object(**self._place(digest))["LastModified"].timestamp()
+            if written_at + 1 <= written_before:  # S3 rounds its times down to the second
+                _client().delete_object(**self._place(digest))
+                return True
+        return False
 
-        place = {"Bucket": self._bucket, "Key": self._prefix + digest}
-        with self._reporting("A value cannot be deleted from"):
-            try:
-                written_at = _client().head_object(**place)["LastModified"].timestamp()
-            except ClientError as error:
-                if error.response["Error"]["Code"] in _MISSING:
-                    return False
-                raise
-            if written_at + 1 > written_before:  # S3 rounds its times down to the second
-                return False
-            _client().delete_object(**place)
-        return True
+    def _place(self, name: str) -> dict[str, str]:
+        return {"Bucket": self._bucket, "Key": self._prefix + name}
 
     @contextmanager
     def _reporting(self, failure: str) -> Iterator[None]:

@@ -11,6 +11,7 @@ from dagy.store.blobs import BlobStore, FolderBlobs
 from dagy.store.cache import Cache
 from dagy.store.database import Database, StoreError, migrate, repeatable
 from dagy.store.folders import home, make_private
+from dagy.store.run_blobs import RunBlobs
 from dagy.store.runs import Runs
 from dagy.store.secrets import KeySource, Secrets
 from dagy.store.sqlite import SqliteDatabase
@@ -40,7 +41,7 @@ class Store:
 
     def codec(self) -> Codec:
         """A codec for one run: its masker learns that run's secrets."""
-        return Codec(self.blobs, self.cipher, Masker())
+        return Codec(RunBlobs(self.blobs), self.cipher, Masker())
 
     @repeatable
     def _check_value_format(self, place: str) -> None:

@@ -4,7 +4,7 @@
 """
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, overload
 
 from dagy.values import wire
@@ -21,6 +21,7 @@ from dagy.values.wire import (
     CODEC_VERSION,
     EXTENSION_BYTE,
     INLINE_LIMIT,
+    LostValue,
     Tag,
     UnreadableValue,
     UnstorableValue,
@@ -126,6 +127,16 @@ class Codec:
     def blob_digests(self, data: bytes) -> Iterator[str]:
         """Each blob that the value needs, directly or through another. This needs no key."""
         return self._storage.digests(data)
+
+    def loss(self, values: Iterable[bytes]) -> str | None:
+        """Why a result with these values can no longer be read, if that is so. It may read every blob."""
+        try:
+            for data in values:
+                for digest in self._storage.digests(data):
+                    self.blobs.check(digest)
+        except LostValue as lost:
+            return f"its stored result is {'damaged' if lost.is_damaged else 'missing'}"
+        return None
 
     def content_digest(self, data: bytes) -> bytes:
         """A fingerprint of the value and of what each `Path` in it holds now."""

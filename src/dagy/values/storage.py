@@ -1,11 +1,12 @@
 """Decide where a run of bytes is kept: inline or in a blob, in the clear or sealed."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple, Protocol
 
 from dagy.values import wire
 from dagy.values.secrecy import Cipher, Masker
-from dagy.values.wire import HEADS, INLINE_LIMIT, Tag
+from dagy.values.wire import HEADS, INLINE_LIMIT, LostValue, Tag
 
 Pieces = Callable[[], Iterable[bytes]]
 """Data that is made a piece at a time. Each call gives all of it again."""
@@ -17,7 +18,11 @@ class Blobs(Protocol):
 
     def put_pieces(self, pieces: Pieces) -> str: ...
 
-    def get(self, digest: str) -> bytes | memoryview: ...
+    def get(self, digest: str) -> bytes | memoryview:
+        """Raises LostValue."""
+
+    def check(self, digest: str) -> None:
+        """`get`, for a caller who does not need the content."""
 
 
 class Sealed(NamedTuple):
@@ -89,7 +94,8 @@ class Storage(NamedTuple):
 
         _scan(data, note_array, note_blob)
         while unread:
-            _scan(self.blobs.get(unread.pop()), note_array, note_blob)
+            with suppress(LostValue):  # It is listed itself, and what it named is of no use without it.
+                _scan(self.blobs.get(unread.pop()), note_array, note_blob)
         return iter(found)
 
     def paths(self, data: bytes) -> Iterator[str]:

@@ -17,7 +17,7 @@ import msgpack
 
 from dagy.errors import DagyError
 
-CODEC_VERSION = 1
+CODEC_VERSION = 2  # 2 may keep a blob as its difference from another
 INLINE_LIMIT = 32 * 1024
 
 
@@ -83,6 +83,12 @@ class UnstorableValue(DagyError):
 
 class UnreadableValue(DagyError):
     """Stored bytes cannot be made into a value in this process."""
+
+
+class LostValue(DagyError):
+    """A blob is missing, or does not hold what its digest says."""
+
+    is_damaged = False
 
 
 HEADS = {tag: msgpack.ExtType(int(tag), b"") for tag in Tag}
