@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from dagy.store import owners
 from dagy.store.journal import unpack_values
+from dagy.store.run_blobs import unused_blobs
 from dagy.store.runs import RunRow, RunState
 from dagy.store.store import Store
 
@@ -54,7 +55,7 @@ def prune(store: Store, older_than_seconds: float, *, failed: bool = False, dry_
     before = min(quiet, max(started - _UNCLAIMED_SECONDS, *removed_at))
     codec = store.codec()
     kept = {digest for value in _values(store, set(doomed), quiet) for digest in codec.blob_digests(value)}
-    unused = [blob for blob in store.blobs.scan() if blob.digest not in kept and blob.written_at < before]
+    unused = unused_blobs(store.blobs, kept, before)
     if not dry_run:
         unused = [blob for blob in unused if store.blobs.delete(blob.digest, before)]
         if doomed or stale:

@@ -10,7 +10,7 @@ from __future__ import annotations
 import hashlib
 import os
 import threading
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any, Final, NamedTuple
@@ -24,9 +24,10 @@ from dagy.values.storage import Pieces
 # Reading then takes at most seven files of each level, and a byte is stored once on each.
 _PER_LEVEL: Final = 7
 _SHARED_SIZES: Final = range(wire.INLINE_LIMIT, 64 << 20)
-_REMEMBERED: Final = 512  # blobs of a run that may become a base
+_REMEMBERED: Final = 4096  # blobs of a run that may become a base
 _NEWEST: Final = 4  # of those, which are looked for more widely
-_SAMPLE: Final = 48
+_SAMPLE: Final = 256  # longer than what the items of a list have in common
+_SHIFT: Final = 32  # how far the sample of any other may have moved, as when a count before it gains a digit
 _AT_HAND_BYTES: Final = 32 << 20
 
 
@@ -71,7 +72,9 @@ if hasattr(os, "register_at_fork"):
 class RunBlobs:
     def __init__(self, store: BlobStore) -> None:
         self._store = store
-        self._known: dict[str, _Known] = {}  # the newest last
+        self._known: dict[str, _Known] = {}
+        self._by_sample: dict[bytes, tuple[str, _Known]] = {}
+        self._newest: deque[tuple[str, _Known]] = deque(maxlen=_NEWEST)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return RunBlobs, (self._store,)
@@ -112,15 +115,19 @@ class RunBlobs:
     def _similar(self, data: bytes) -> tuple[str, _Known] | None:
         """A blob of this run that `data` seems to be a version of."""
         size = len(data)
-        found = reversed(self._known.copy().items())  # copied in one step, so threads need no lock
-        for rank, (digest, known) in enumerate(found):
-            if known.size < 2 * size < 4 * known.size:
-                is_new = rank < _NEWEST
-                reach = abs(size - known.size) + 8192 if is_new else 64
-                for at, sample in known.samples[: None if is_new else 1]:
-                    if data.find(sample, max(at - reach, 0), at + reach + _SAMPLE) >= 0:
-                        return digest, known
-        return None
+        mark, stride = _mark(size)
+        places = [
+            *range(mark - _SHIFT, mark + _SHIFT),
+            *range(mark - stride - _SHIFT, mark - stride + _SHIFT),
+        ]
+        found = [each for at in places if (each := self._by_sample.get(data[at : at + _SAMPLE]))]
+        for digest, known in list(self._newest)[::-1]:
+            reach = abs(size - known.size) + 2048
+            if known.size < 2 * size < 4 * known.size and any(
+                data.find(sample, max(at - reach, 0), at + reach) >= 0 for at, sample in known.samples
+            ):
+                found.append((digest, known))
+        return min(found, key=lambda each: abs(size - each[1].size), default=None)
 
     def _put_delta(self, digest: str, data: bytes, base: str, known: _Known) -> tuple[_Link, ...]:
         """Give the blob's chain, or none if it should be put whole. That also repairs a damaged one."""
@@ -167,13 +174,20 @@ class RunBlobs:
     def _remember(self, digest: str, data: bytes | memoryview, chain: tuple[_Link, ...]) -> None:
         if (size := len(data)) not in _SHARED_SIZES:
             return
-        samples = [(at, bytes(data[at : at + _SAMPLE])) for at in (size * 15 // 16, size // 2, size // 4)]
-        self._known.pop(digest, None)
-        self._known[digest] = _Known(size, samples, chain)
-        if len(self._known) > _REMEMBERED:
-            self._known.pop(next(iter(self._known.copy())), None)
+        samples = [(at, bytes(data[at : at + _SAMPLE])) for at in (_mark(size)[0], size // 3)]
+        if len(self._known) >= _REMEMBERED:
+            self._known, self._by_sample = {}, {}
+        known = self._known[digest] = _Known(size, samples, chain)
+        self._by_sample[samples[0][1]] = digest, known
+        self._newest.append((digest, known))
         if chain:
             _at_hand.add(digest, bytes(data))
+
+
+def _mark(size: int) -> tuple[int, int]:
+    """A place near the end that stays the same while a value grows a little, and the step to the next."""
+    stride = 1 << size.bit_length() - 4
+    return size * 15 // 16 // stride * stride, stride
 
 
 def _read_delta(store: BlobStore, digest: str) -> tuple[_Link, Delta] | None:
