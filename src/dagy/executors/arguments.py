@@ -61,7 +61,7 @@ def realize(argument: Argument, codec: Codec, secrets: Secrets) -> Any:
         return argument.convert(realize(argument.source, codec, secrets))
     value = secrets(argument.name)
     if value is not None:
-        codec.masker.add(value)
+        codec.masker.share(value)
         return value
     if argument.optional:
         return DEAD

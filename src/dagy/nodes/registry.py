@@ -7,11 +7,11 @@ import inspect
 import logging
 import pkgutil
 import sys
-import threading
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from dagy.forks import ForkSafeLock
 from dagy.nodes.exceptions import RegistryError
 from dagy.nodes.metadata import NodeCategory
 
@@ -30,7 +30,7 @@ class NodeRegistry:
     def __init__(self) -> None:
         self._classes: dict[str, type[FlowNode]] = {}
         self._discovered = False
-        self._discovering = threading.RLock()
+        self._discovering = ForkSafeLock()
         self.replacements = 0  # a plan made before one of these may hold the old class
         self.broken: dict[str, str] = {}
         """Why each unusable class or module, by its dotted name, was left out."""

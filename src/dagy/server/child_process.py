@@ -13,11 +13,18 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import Any, Final, NoReturn
+from functools import cache
+from typing import IO, Any, Final, NoReturn
+
+from dagy.store.secrets import from_environment
+from dagy.values.secrecy import Masker
 
 Message = dict[str, Any]
 
 _PR_SET_PDEATHSIG: Final = 1
+_SECRET_MARK: Final = b"\0dagy secret\0"
+_LONGEST_LINE: Final = 1 << 24
+_LAST_WORDS_SECONDS: Final = 1  # a daemon that the child started may keep its output open
 
 
 class Child:
@@ -35,6 +42,7 @@ class Child:
                 [sys.executable, "-P", "-m", module],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
                 env={name: value for name, value in os.environ.items() if name != "DAGY_TOKEN"},
                 start_new_session=True,  # Ctrl-C is for the server, which then stops its children in order.
             )
@@ -43,12 +51,15 @@ class Child:
             return
         started.set_result(None)
         assert self._process.stdin and self._process.stdout
+        printing = threading.Thread(target=_print_masked, args=(self._process.stderr,), daemon=True)
+        printing.start()
         with self._process.stdout as lines, suppress(ValueError):  # It may die in mid-line.
             for line in lines:
                 heard(json.loads(line))
         self.kill()
         with suppress(OSError):
             self._process.stdin.close()
+        printing.join(_LAST_WORDS_SECONDS)
         heard(None)
 
     def send(self, message: Message) -> None:
@@ -75,6 +86,33 @@ class Child:
         )
 
 
+def _print_masked(output: IO[bytes]) -> None:
+    """Pass what a child and its own children print on to the server's log.
+
+    The child names each secret on the same pipe, so it is known before a line can hold it.
+    """
+    masker = Masker()
+    for secret in from_environment().values():
+        masker.add(secret)
+    with output:
+        text = b""
+        while line := output.readline(_LONGEST_LINE):
+            part, mark, named = line.partition(_SECRET_MARK)
+            text += part
+            if mark:
+                with suppress(ValueError):
+                    masker.add(bytes.fromhex(named.decode()).decode(errors="surrogatepass"))
+            else:
+                _print(masker, text)
+                text = b""
+        _print(masker, text)
+
+
+def _print(masker: Masker, text: bytes) -> None:
+    with suppress(OSError):  # The child must not block on a log that nobody reads.
+        os.write(2, masker.mask(text.decode(errors="replace"), in_lines=True).encode())
+
+
 class Parent:
     """The server, as its child sees it. Making one takes the pipes out of reach of `print` and `input`."""
 
@@ -84,12 +122,20 @@ class Parent:
         self._sending = threading.Lock()
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
+        self._output = os.dup(2)
+        Masker.listeners.append(cache(self._name_secret))
         if (
             sys.platform == "linux"
         ):  # Code that never lets go of the interpreter would not see the pipe close.
             ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._leave_pipes)
+
+    def _name_secret(self, secret: str) -> None:
+        with suppress(OSError):
+            os.write(
+                self._output, b"%s%s\n" % (_SECRET_MARK, secret.encode(errors="surrogatepass").hex().encode())
+            )
 
     def _leave_pipes(self) -> None:
         # A fork that kept them open would hide this process's death from the server.

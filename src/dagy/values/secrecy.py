@@ -2,54 +2,83 @@
 
 import json
 import re
-import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar, NamedTuple, Self
 from urllib.parse import quote, quote_plus
 
 from dagy.errors import DagyError
 
 MASK = "***"
 _SEARCH_WINDOW = 1 << 20
+_SHORTEST_LINE = 8  # a shorter one, such as a JSON key file's `}`, would mask ordinary text
+_NONE: frozenset[str] = frozenset()
 
 
 class WrongKey(DagyError):
     """A sealed value does not open with the key at hand."""
 
 
+class _Spellings(NamedTuple):
+    whole: tuple[str, ...]
+    lines: tuple[str, ...]
+
+    @classmethod
+    def of(cls, secret: str) -> Self:
+        whole = _spellings(secret) | _spellings(secret.strip())
+        lines = [line.strip() for line in secret.split("\n")] if "\n" in secret else []
+        long = {text for line in lines if len(line) >= _SHORTEST_LINE for text in _spellings(line)}
+        return cls(tuple(whole), tuple(long - whole))
+
+
+_groups: dict[str, dict[str, _Spellings]] = {}
+
+
 class Masker:
-    """The secrets that a run has read, in every spelling that code commonly gives them."""
+    """The secrets that a run has read, in every spelling that code commonly gives them.
 
-    def __init__(self) -> None:
-        self.secrets: frozenset[str] = frozenset()
-        # Pairs of a spelling and its secret. Replaced and never changed, so readers need no lock.
-        self._spellings: tuple[tuple[str, str], ...] = ()
-        self._lock = threading.Lock()
+    Code can keep a secret from one run to the next, as a cached client does. So what `share` is given is
+    known to all of this process's maskers of the same `group`. No method takes a lock.
+    """
 
-    def __getstate__(self) -> dict[str, list[str]]:
-        return {"secrets": sorted(self.secrets)}
+    listeners: ClassVar[list[Callable[[str], None]]] = []  # hear of a secret before any code can print it
 
-    def __setstate__(self, state: dict[str, list[str]]) -> None:
-        Masker.__init__(self)
-        for secret in state["secrets"]:
+    def __init__(self, group: str | None = None) -> None:
+        self.group = group
+        self._own: dict[str, _Spellings] = {}
+        self._shared = {} if group is None else _groups.setdefault(group, {})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Masker, (self.group,), sorted(self.secrets)
+
+    def __setstate__(self, secrets: list[str]) -> None:
+        for secret in secrets:
             self.add(secret)
 
-    def add(self, secret: str) -> None:
-        if secret in self.secrets or not secret.strip():
-            return
-        with self._lock:
-            self._spellings += tuple(
-                (text, secret) for text in _spellings(secret) | _spellings(secret.strip())
-            )
-            self.secrets |= {secret}
+    @property
+    def secrets(self) -> frozenset[str]:
+        return frozenset(self._own | self._shared) if self._own or self._shared else _NONE
 
-    def mask(self, text: str) -> str:
+    def add(self, secret: str) -> None:
+        if secret not in self._own and secret.strip():
+            for listener in self.listeners:
+                listener(secret)
+            self._own[secret] = self._shared.get(secret) or _Spellings.of(secret)
+
+    def share(self, secret: str) -> None:
+        """Add a secret that is being handed to the user's code."""
+        self.add(secret)
+        if secret in self._own:
+            self._shared[secret] = self._own[secret]
+
+    def mask(self, text: str, *, in_lines: bool = False) -> str:
+        """Output that is passed on `in_lines` may hold only a line of a longer secret."""
         spans = []
-        for spelling, _ in self._spellings:
-            start = text.find(spelling)
-            while start >= 0:
-                spans.append((start, start + len(spelling)))
-                start = text.find(spelling, start + 1)
+        for known in (self._own | self._shared).values():
+            for spelling in known.whole + known.lines if in_lines else known.whole:
+                start = text.find(spelling)
+                while start >= 0:
+                    spans.append((start, start + len(spelling)))
+                    start = text.find(spelling, start + 1)
         if not spans:
             return text
         # Replacing one secret after another would leave the ends of those that overlap.
@@ -62,9 +91,13 @@ class Masker:
 
     def found_in(self, data: bytes | memoryview, encoding: str = "utf-8") -> list[str]:
         """The secrets that `data` holds in any spelling, sorted."""
-        if not self._spellings:
+        needles = [
+            (text.encode(encoding, "surrogatepass"), secret)
+            for secret, known in (self._own | self._shared).items()
+            for text in known.whole
+        ]
+        if not needles:
             return []
-        needles = [(text.encode(encoding, "surrogatepass"), secret) for text, secret in self._spellings]
         overlap = max(len(needle) for needle, _ in needles)
         found = set()
         for start in range(0, len(data), _SEARCH_WINDOW):

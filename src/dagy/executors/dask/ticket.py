@@ -24,6 +24,7 @@ from dagy.executors.process.handle import CRASHED
 from dagy.executors.process.parcel import Parcel
 from dagy.executors.process.pool import Stop, WorkerPool
 from dagy.executors.protocol import Failed, Outcome
+from dagy.forks import ForkSafeLock
 
 _REPORT_SECONDS = 0.03
 _BATCH_SECONDS = 0.5  # after which what has not started goes back to the owner
@@ -33,7 +34,7 @@ _WORKING = ("running", "paused", "closing_gracefully")
 
 _pool = WorkerPool()
 _tickets: dict[str, _Ticket] = {}
-_lock = threading.Lock()
+_lock = ForkSafeLock()
 _kept: dict[object, Any] = {}  # parcels by id, sources by digest, passed probes, owners' queues; newest last
 
 

@@ -12,7 +12,6 @@ import io
 import linecache
 import marshal
 import sys
-import threading
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
@@ -21,11 +20,12 @@ from typing import Any
 import cloudpickle
 
 from dagy.executors.process.project import import_root, project_file
+from dagy.forks import ForkSafeLock
 from dagy.spec.importing import modules
 from dagy.values import classes
 
 _CACHED_FUNCTION = type(functools.cache(len))
-_by_value_lock = threading.RLock()  # cloudpickle keeps one list of such modules for the process
+_by_value_lock = ForkSafeLock()  # cloudpickle keeps one list of such modules for the process
 
 mirror = ""
 """In a worker that cannot see the user's files: the folder that holds copies under their full paths."""

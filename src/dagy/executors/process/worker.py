@@ -48,7 +48,9 @@ class _Unpacked:
     def __init__(self, parcel: Parcel) -> None:
         unpickler = pickle.Unpickler(io.BytesIO(parcel.code))
         self.work, self.run = unpickler.load()
-        self.run.codec = Codec(self.run.codec.blobs, self.run.codec.cipher, SharedMasker())
+        self.run.codec = Codec(
+            self.run.codec.blobs, self.run.codec.cipher, SharedMasker(self.run.codec.masker.group)
+        )
         self.classes = unpickler.load()
         self.fetch_class = cache(lambda name: pickle.loads(ask_owner("class", name)))
 

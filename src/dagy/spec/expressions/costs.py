@@ -106,6 +106,11 @@ def _padding(_: Any, *arguments: Any, **keywords: Any) -> None:
     _check_size(_widest(arguments, keywords))
 
 
+def _batching(value: Any, linecount: int, fill_with: Any = None) -> None:
+    _check_size(linecount)
+    spend(16 * SLOT * len(value) // max(linecount, 1))
+
+
 def _indenting(text: Any, *arguments: Any, **keywords: Any) -> None:
     _check_size((len(str(text).splitlines()) or 1) * _widest(arguments, keywords))
 
@@ -184,7 +189,8 @@ def _squares_of_words(text: str) -> int:
 
 
 FILTER_CHECKS: Final[dict[str, Callable[..., None]]] = {
-    **dict.fromkeys(("batch", "center", "slice", "tojson"), _padding),
+    **dict.fromkeys(("center", "slice", "tojson"), _padding),
+    "batch": _batching,
     "format": _formatting,
     "indent": _indenting,
     "int": _reading_number,

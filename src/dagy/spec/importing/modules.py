@@ -20,6 +20,7 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from dagy.fingerprints.user_code import is_installed
+from dagy.forks import ForkSafeLock
 
 
 class StopImport(BaseException):
@@ -31,7 +32,7 @@ class _Progress(threading.local):
 
 
 _progress = _Progress()
-_lock = threading.RLock()
+_lock = ForkSafeLock()
 _folders: dict[Path, _Folder] = {}
 
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import os
-import threading
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from dagy.forks import ForkSafeLock
 from dagy.nodes import PermanentError
 
-_loading = threading.Lock()
+_loading = ForkSafeLock()
 
 
 class LocalModel:

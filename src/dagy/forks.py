@@ -1,0 +1,38 @@
+"""A lock for state that a forked child also uses. A task may fork at any time, as `multiprocessing` does."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+
+
+class ForkSafeLock:
+    """Re-entrant. The thread that held it at a fork does not exist in the child, so there it is free."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        _locks.add(self)
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+
+    def _free(self) -> None:
+        if self._lock.acquire(blocking=False):  # by nobody, or by the thread that forked and will release it
+            self._lock.release()
+        else:
+            self._lock = threading.RLock()
+
+
+def _free_all() -> None:
+    for lock in _locks:
+        lock._free()
+
+
+_locks: weakref.WeakSet[ForkSafeLock] = weakref.WeakSet()
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_free_all)
