@@ -67,24 +67,25 @@ def trial(
     launches: int = 1,
 ) -> dict[str, float]:
     """What trial.py measures in the last launch, and the seconds of that whole `process`."""
-    python = python_of(system.peer) if system.peer else sys.executable
+    if system.peer:
+        python_of(system.peer)  # installed before the clock starts
     with scratch() as folder:
         arguments = [form, workload, size, store or folder / "store.db", synchronous, seconds]
         for _ in range(launches):
             began = time.perf_counter()
-            done = subprocess.run(
-                [python, "-m", "benchmarks.trial", *map(str, arguments)],
-                cwd=ROOT,
-                env=_environment(folder),
-                capture_output=True,
-                text=True,
-                timeout=_LONGEST_TRIAL_SECONDS,
-            )
+            figures = launch(system.peer, "benchmarks.trial", arguments, folder)
             process = time.perf_counter() - began
-            if done.returncode:
-                failed = f"{system.name} exited with {done.returncode} on the {workload} of {size}"
-                raise RuntimeError(f"{failed}:\n{done.stderr[-4000:]}")
-    return {**json.loads(done.stdout.splitlines()[-1]), "process": process}
+    return {**figures, "process": process}
+
+
+def launch(peer: str | None, module: str, arguments: list, folder: Path) -> dict[str, float]:
+    """Run a module in a peer's interpreter, or this one. Gives the JSON on its last line."""
+    command = [python_of(peer) if peer else sys.executable, "-m", module, *map(str, arguments)]
+    place = {"cwd": ROOT, "env": _environment(folder)}
+    done = subprocess.run(command, capture_output=True, text=True, timeout=_LONGEST_TRIAL_SECONDS, **place)
+    if done.returncode:
+        raise RuntimeError(f"{' '.join(command[2:])} exited with {done.returncode}:\n{done.stderr[-4000:]}")
+    return json.loads(done.stdout.splitlines()[-1])
 
 
 def medians(

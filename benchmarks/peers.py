@@ -10,6 +10,7 @@ TOOLS = ROOT / ".tools"
 PINS = {
     "dask": ["dask==2026.11.0"],
     "dbos": ["dbos==3.9.0", "sqlalchemy==2.1.10", "psycopg[binary]==3.3.11"],
+    "dbos_agents": ["dbos==3.9.0", "sqlalchemy==2.1.10", "pydantic-ai-slim==2.82.0"],
     "hamilton": ["apache-hamilton==1.90.0"],
     "langgraph": ["langgraph==1.3.6", "langgraph-checkpoint==4.4.2", "langgraph-checkpoint-sqlite==3.1.2"],
     "matplotlib": ["matplotlib==3.11.2"],  # no peer: it draws the chart
