@@ -20,3 +20,11 @@ class PermanentError(NodeError):
 
 # Stored fingerprints of code that uses these classes know them by this module.
 NodeError.__module__ = PermanentError.__module__ = "dagy.nodes.exceptions"
+
+
+def message_of(error: BaseException) -> str:
+    """`str(error)`, which for a user's class may itself raise."""
+    try:
+        return str(error)
+    except BaseException as problem:
+        return f"(its __str__ raised {type(problem).__name__})"

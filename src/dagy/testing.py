@@ -8,11 +8,12 @@ from dataclasses import replace as with_fields
 from typing import Any
 
 from dagy.engine.plan.compiler import compile_plan
-from dagy.engine.plan.model import Plan, PlanNode, Source
+from dagy.engine.plan.model import Code, Plan, PlanNode
 from dagy.engine.runtime.options import Options
 from dagy.engine.runtime.supervisor import drive
 from dagy.errors import DagyError
 from dagy.executors.protocol import Work
+from dagy.nodes.traits import NO_TRAITS
 from dagy.runs.lifecycle import new_run, store_run
 from dagy.runs.views import Run
 from dagy.sdk.loading import FlowLike, as_flow
@@ -46,7 +47,10 @@ def run(
     )
     claim = store_run(store, row, plan.definition, own=True)
     assert claim is not None
-    return Run(store, drive(store, claim, plan, Options(skip_sleeps=True, signals=signals or {})))
+    return Run(
+        store,
+        drive(store, claim, plan, Options(skip_sleeps=True, skip_commit_actions=True, signals=signals or {})),
+    )
 
 
 def _stand_in(plan: Plan, address: str, given: Any) -> None:
@@ -69,9 +73,9 @@ def _stand_in(plan: Plan, address: str, given: Any) -> None:
         positional=(),
         result_port=ports.first_output or "output",
     )
-    planned.body, planned.config, planned.executor, planned.code = None, (), None, len(plan.sources)
-    planned.needs_process = planned.reads_files = planned.is_control = planned.cache = False
-    plan.sources.append(Source((), address))
+    planned.body, planned.config, planned.executor, planned.code = None, (), None, Code((), address)
+    planned.needs_process = planned.reads_files = planned.cache = False
+    planned.traits = NO_TRAITS
 
 
 def _by_position(function: Callable[..., Any], ports: list[str]) -> Callable[..., Any]:

@@ -18,7 +18,7 @@ def executor_of(job: Job, default: str) -> str:
     name = node.executor or default
     if name == "local":
         return "process" if node.needs_process else name
-    if node.is_control:  # not worth a journey, unless that keeps a large value away from here
+    if node.traits.steers:  # not worth a journey, unless that keeps a large value away from here
         pieces = (piece for given in job.inputs.values() for piece in parts(given))
         return name if any(type(piece) is bytes and has_blobs(piece) for piece in pieces) else "local"
     return name

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from dagy.engine.machine.scopes import Outputs
 from dagy.engine.paths import address_of
+from dagy.engine.plan.bindings import Outputs
 from dagy.executors.protocol import Waiting
 from dagy.nodes.execution import NodeState
 from dagy.store.journal import (

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from dagy.engine.machine.scopes import Surroundings
 from dagy.engine.plan.model import Plan
+from dagy.engine.run_values import RunValues
 from dagy.executors.protocol import RunFacts
 from dagy.store.runs import RunRow
 from dagy.store.secrets import from_environment
@@ -21,7 +21,7 @@ def run_codec(store: Store, literal_secrets: Iterable[str] = ()) -> Codec:
     return codec
 
 
-def facts_of(store: Store, run: RunRow, plan: Plan) -> tuple[RunFacts, Surroundings]:
+def facts_of(store: Store, run: RunRow, plan: Plan) -> tuple[RunFacts, RunValues]:
     codec = run_codec(store, plan.definition.secrets)
     fetched: dict[str, str] = {}
 
@@ -42,5 +42,4 @@ def facts_of(store: Store, run: RunRow, plan: Plan) -> tuple[RunFacts, Surroundi
         "scheduled_at": run.meta.scheduled_at,
     }
     origin = run.meta.origin or run.id
-    surroundings = Surroundings(codec, secret, facts, run.parent is not None)
-    return RunFacts(run.id, origin, environment, run.params, codec), surroundings
+    return RunFacts(run.id, origin, environment, run.params, codec), RunValues(codec, secret, facts)

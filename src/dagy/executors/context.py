@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any
 
+from dagy.executors.failures import in_own_store
 from dagy.executors.protocol import Call, Host
 from dagy.nodes.exceptions import Suspended
 from dagy.nodes.execution import ExecutionContext, Recorder
@@ -35,7 +36,9 @@ class RunningAttempt(Recorder):
                 node_instance_id=call.path,
                 attempt=call.attempt,
                 max_retries=work.max_retries,
-                parameters=_OnDemand(lambda name: run.codec.decode(run.params[name]), run.params),
+                parameters=_OnDemand(
+                    lambda name: in_own_store(run.codec.decode, run.params[name]), run.params
+                ),
                 secrets=_OnDemand(self._secret, ()),
                 upstream_results=self.inputs,
                 environment=run.environment,
@@ -48,7 +51,7 @@ class RunningAttempt(Recorder):
         return self.built
 
     def _secret(self, name: str) -> str:
-        value = self.host.secret(name)
+        value = in_own_store(self.host.secret, name)
         if value is None:
             raise KeyError(name)
         self.call.run.codec.masker.add(value)
@@ -60,13 +63,13 @@ class RunningAttempt(Recorder):
     def recall(self, key: str) -> tuple[bool, Any]:
         recorded = self.host.recall(key)
         if recorded is not None:
-            return True, self.call.run.codec.decode(recorded)
+            return True, in_own_store(self.call.run.codec.decode, recorded)
         if self.built is not None and any(self.built.usage.values()):
             self.check_budget()  # so an agent's loop stops between steps without having to ask
         return False, None
 
     def remember(self, key: str, value: Any) -> None:
-        self.host.remember(key, self.call.run.codec.encode(value, pickle=self.call.work.pickle))
+        self.host.remember(key, in_own_store(self.call.run.codec.encode, value, pickle=self.call.work.pickle))
 
     def add_usage(self, input_tokens: int, output_tokens: int) -> None:
         self.host.add_usage(input_tokens, output_tokens)

@@ -4,12 +4,18 @@ from __future__ import annotations
 
 import sysconfig
 import traceback
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from typing import Any, TypeVar
 
-from dagy.errors import DagyError
-from dagy.executors.protocol import Failed, Waiting
+from dagy.errors import DagyError, message_of
+from dagy.executors.protocol import ExecutorError, Failed, Waiting
 from dagy.nodes.exceptions import NodeError, Suspended
+from dagy.store.database import StoreError
 from dagy.values.codec import Codec
+
+T = TypeVar("T")
 
 _PLUMBING = (
     f"{Path(__file__).parent.parent}/",
@@ -17,7 +23,19 @@ _PLUMBING = (
 )
 
 
+class OwnStoreError(StoreError):
+    """The run's own store failed under an attempt, as opposed to one that the node's code opened."""
+
+
+def in_own_store(work: Callable[..., T], *args: Any, **kwargs: Any) -> T:
+    try:
+        return work(*args, **kwargs)
+    except StoreError as error:
+        raise OwnStoreError(str(error)) from None
+
+
 def outcome_of(error: BaseException, codec: Codec) -> Failed | Waiting:
+    """For what came out of a node's code."""
     if isinstance(error, BaseExceptionGroup):
         suspended, others = error.split(Suspended)
         cause: BaseException | None = others or suspended
@@ -25,16 +43,26 @@ def outcome_of(error: BaseException, codec: Codec) -> Failed | Waiting:
             cause = cause.exceptions[0]
         error = cause or error
     if isinstance(error, Suspended):
-        return Waiting(error.kind, error.until, codec.encode(error.details, pickle=True))
-    return failure_of(error)
+        try:
+            return Waiting(error.kind, error.until, codec.encode(error.details, pickle=True))
+        except DagyError as problem:
+            return failure_of(problem)
+    failure = failure_of(error)
+    failure.origin = "store" if type(error) is OwnStoreError else "node"
+    return failure
 
 
 def failure_of(error: BaseException) -> Failed:
-    failure = Failed(type(error).__name__, str(error), _users_traceback(error))
+    """For what dagy's own code raised."""
+    failure = Failed(type(error).__name__, message_of(error))
+    with suppress(Exception):  # an exception's class can break any of what a traceback asks of it
+        failure.traceback = _users_traceback(error)
     if isinstance(error, NodeError):
         failure.retryable, failure.retry_after = error.retryable, error.retry_after
     elif isinstance(error, DagyError):
         failure.retryable = False  # a bad expression, conversion or value stays bad
+    if isinstance(error, StoreError | ExecutorError):
+        failure.origin = "store" if isinstance(error, StoreError) else "executor"
     return failure
 
 

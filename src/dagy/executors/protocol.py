@@ -6,9 +6,9 @@ A `Call` and its `Outcome` hold only encoded values, and can be sent to another 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from dagy.errors import DagyError
 
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from dagy.executors.arguments import Argument
     from dagy.nodes.exceptions import WaitKind
     from dagy.values.codec import Codec
+
+_LONGEST_MESSAGE = 16_000
 
 
 class ExecutorError(DagyError):
@@ -64,12 +66,14 @@ class Call:
     inputs: Mapping[str, Argument]
     config: Mapping[str, Argument]
     identity: bytes  # with the path, decides the idempotency key
+    key: bytes = b""  # the fingerprint that decides reuse
 
 
 @dataclass(slots=True)
 class Done:
     outputs: dict[str, bytes]
     commit_actions: Sequence[Callable[[], object]] = ()
+    uses: bytes = b""  # what the attempt was seen to depend on
 
 
 @dataclass(slots=True)
@@ -81,6 +85,15 @@ class Failed:
     retry_after: float | None = None
     timed_out: bool = False
     lost: bool = False  # the worker went away, through no fault of the node: run again without using a retry
+    origin: Literal["node", "store", "executor"] = "node"  # any but the node's own failure stops the run
+
+    def masked(self, mask: Callable[[str], str]) -> Failed:
+        return replace(self, message=mask(self.message), traceback=mask(self.traceback))
+
+    def at(self, path: str) -> dict[str, str]:
+        """As the journal keeps it."""
+        message, traceback = self.message[:_LONGEST_MESSAGE], self.traceback[-4 * _LONGEST_MESSAGE :]
+        return {"type": self.type, "message": message, "node": path, "traceback": traceback}
 
     @classmethod
     def timeout(cls, seconds: float) -> Failed:
@@ -96,6 +109,10 @@ class Waiting:
     kind: WaitKind
     until: float | None
     details: bytes
+
+    @property
+    def takes_answer(self) -> bool:
+        return self.kind in ("signal", "approval")
 
 
 Outcome = Done | Failed | Waiting

@@ -11,12 +11,13 @@ from dagy.errors import DagyError
 from dagy.executors.arguments import realize
 from dagy.executors.capture import finish_lines
 from dagy.executors.context import RunningAttempt, current_attempt
-from dagy.executors.failures import failure_of, outcome_of
+from dagy.executors.failures import OwnStoreError, outcome_of
 from dagy.executors.protocol import Call, Done, Failed, Host, Outcome, Work
 from dagy.nodes.base import BlockingNode, FlowNode
 from dagy.nodes.exceptions import PermanentError
 from dagy.nodes.execution import ExecutionResult
-from dagy.values.codec import UnstorableValue, has_blobs
+from dagy.store.database import StoreError
+from dagy.values.codec import Codec, UnstorableValue, has_blobs
 
 _SMALL = (type(None), bool, int, float)
 
@@ -76,7 +77,7 @@ async def aperform(call: Call, host: Host) -> Outcome:
         else:
             result = await node.run(attempt.context)
             if not result.success:
-                return _failed(result)
+                return _failed(result, call.run.codec)
             outputs = result.outputs
         if _are_small(list(outputs.values())):
             return _done(attempt, outputs)
@@ -124,6 +125,8 @@ def _load(attempt: RunningAttempt) -> Any:
 
 def placed(error: DagyError, place: str) -> DagyError:
     """The same kind of error, with the place at the start of its message."""
+    if isinstance(error, StoreError):
+        return OwnStoreError(str(error))
     kind = type(type(error).__name__, (PermanentError,), {})
     return kind(f"{place}: {error}")  # type: ignore[no-any-return]
 
@@ -144,15 +147,16 @@ def _done(attempt: RunningAttempt, outputs: dict[str, Any]) -> Done:
             raise PermanentError(f"It emitted '{port}', but its outputs are {known}. Declare the connector.")
         try:
             stored[port] = codec.encode(value, pickle=work.pickle)
-        except UnstorableValue as error:
+        except (UnstorableValue, StoreError) as error:
             raise placed(error, f"Output '{port}'") from None
     return Done(stored, attempt.built.commit_actions if attempt.built else ())
 
 
-def _failed(result: ExecutionResult) -> Failed:
+def _failed(result: ExecutionResult, codec: Codec) -> Outcome:
     kind = result.error_type or "ExecutionError"
     if result.exception is None:
         return Failed(kind, result.error or "", retryable=kind not in ("ConfigError", "PermanentError"))
-    failure = failure_of(result.exception)
-    failure.type = kind
-    return failure
+    outcome = outcome_of(result.exception, codec)
+    if isinstance(outcome, Failed):
+        outcome.type = kind
+    return outcome

@@ -17,6 +17,7 @@ from dagy.nodes.exceptions import ConfigError, PermanentError
 from dagy.nodes.execution import ExecutionContext, ExecutionResult
 from dagy.nodes.metadata import NodeConfigField, NodeMetadata
 from dagy.nodes.registry import check_complete, node_registry
+from dagy.nodes.traits import NO_TRAITS, Traits
 from dagy.values.jsonform import to_text
 
 
@@ -36,6 +37,8 @@ class FlowNode(ABC):
 
     isolated: ClassVar[bool] = False
     """Whether the node always runs in a worker process, as inline code does."""
+
+    _traits: ClassVar[Traits] = NO_TRAITS
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)

@@ -10,6 +10,7 @@ from pathlib import Path
 from types import CoroutineType
 from typing import Any, ParamSpec, TypeVar, overload
 
+from dagy.errors import message_of
 from dagy.nodes.exceptions import MissingSecret, PermanentError
 
 P = ParamSpec("P")
@@ -201,4 +202,10 @@ class ExecutionResult:
         cls, error: str | BaseException, error_type: str = "ExecutionError", **details: Any
     ) -> ExecutionResult:
         exception = error if isinstance(error, BaseException) else None
-        return cls(success=False, error=str(error), error_type=error_type, exception=exception, **details)
+        return cls(
+            success=False,
+            error=message_of(exception) if exception is not None else str(error),
+            error_type=error_type,
+            exception=exception,
+            **details,
+        )

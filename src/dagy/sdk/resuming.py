@@ -9,7 +9,7 @@ from dagy.engine.paths import address_of
 from dagy.engine.plan.compiler import compile_plan
 from dagy.engine.plan.definitions import recorded_flow
 from dagy.engine.plan.model import Plan
-from dagy.engine.reuse.keys import CODE, code_digests
+from dagy.engine.reuse.keys import CODE, CodeDigests
 from dagy.sdk.base_flow import BaseFlow
 from dagy.spec.expressions.templates import ExpressionError, parse_config, references
 from dagy.spec.literals import write_setting
@@ -90,7 +90,7 @@ def _wiring(spec: FlowSpec) -> Any:
 
 def changed_nodes(store: Store, run: RunRow, plan: Plan) -> list[str]:
     """The finished nodes, without their indexes, whose code is no longer what made their results."""
-    codes = code_digests(plan)
+    codes = CodeDigests(plan)
     changed: dict[str, None] = {}
     for path, past in History().add(store.runs.read(run)).nodes.items():
         node = plan.nodes.get(address_of(path)) if past.outputs is not None and past.key else None

@@ -94,6 +94,10 @@ class NodeSpec:
     # The function behind `call`, or a FlowNode class that stands in for the registered one.
     target: Any = field(default=None, compare=False, repr=False)  # live
 
+    @property
+    def is_loop(self) -> bool:
+        return self.type == "loop"
+
 
 @dataclass(slots=True)
 class FlowSpec:

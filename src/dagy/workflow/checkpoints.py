@@ -7,27 +7,22 @@ only what has changed, so writing one costs the same however large the workflow 
 from __future__ import annotations
 
 import logging
-import threading
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from hashlib import blake2b
 from typing import Any, Final
 
 from dagy.engine.plan.definitions import Definition
 from dagy.engine.plan.model import Plan
-from dagy.engine.runtime.options import Options
-from dagy.engine.runtime.supervisor import drive
-from dagy.errors import DagyError
-from dagy.executors.local import start_thread
 from dagy.runs.lifecycle import new_run, store_run
 from dagy.sdk.tasks import context
 from dagy.spec.model import FlowSpec, NodeSpec, ParamSpec
 from dagy.store.journal import StepRecorded
 from dagy.store.run_meta import RunMeta
-from dagy.store.runs import DEFAULT_ORG, Claim, RunRow, lease_seconds
+from dagy.store.runs import DEFAULT_ORG, RunRow
 from dagy.store.store import Store
 from dagy.values.codec import UnstorableValue, pack
+from dagy.workflow.driving import drive_with
 from dagy.workflow.errors import WorkflowEngineError
 from dagy.workflow.sharing import keys_of
 from dagy.workflow.types import NodeState, NodeStatus, WorkflowNode, WorkflowState
@@ -48,7 +43,7 @@ class Checkpoints:
         self._ended: list[WorkflowNode] = []  # since the last checkpoint
         self._written: dict[str, bytes | None] = {}  # a digest of each shared value
 
-    def drive(self, plan: Plan, options: Options, after: Mapping[str, Sequence[str]]) -> RunRow:
+    def drive(self, plan: Plan, workers: int, after: Mapping[str, Sequence[str]]) -> RunRow:
         """Write the first checkpoint, and drive the plan as that run. `after` is the graph to record."""
         store, state = self._store, self._state
         _check_can_resume(store, state)
@@ -62,18 +57,7 @@ class Checkpoints:
         claim = store_run(store, run, definition, own=True)
         assert claim is not None  # its id is random
         state.checkpoint_data["dagy"] = _origin(run, ())
-        finished = threading.Event()
-        if options.threads == 0:  # the driver is then inside a node for as long as that takes
-            start_thread(lambda: self._keep_lease(claim, finished))
-        try:
-            return drive(store, claim, plan, options)
-        finally:
-            finished.set()
-
-    def _keep_lease(self, claim: Claim, finished: threading.Event) -> None:
-        while not finished.wait(lease_seconds() / 4):
-            with suppress(DagyError):  # the driver's next commit reports it
-                self._store.runs.renew(claim)
+        return drive_with(workers, store, claim, plan)
 
     def note(self, node: WorkflowNode, *, last: bool) -> None:
         """From inside the attempt of a node that has just ended: write a checkpoint if one is due."""

@@ -11,9 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from dagy.engine.plan.definitions import Definition
-from dagy.engine.plan.model import Block, Plan, PlanNode, Source
-from dagy.engine.runtime.options import Options
-from dagy.engine.runtime.supervisor import drive
+from dagy.engine.plan.model import Block, Plan, PlanNode
 from dagy.errors import DagyError
 from dagy.executors.context import current_attempt
 from dagy.executors.protocol import Work
@@ -22,6 +20,7 @@ from dagy.spec.model import FlowSpec
 from dagy.store.runs import RunRow, RunState
 from dagy.store.store import MEMORY, open_store
 from dagy.workflow.checkpoints import Checkpoints
+from dagy.workflow.driving import drive_with, without_journal
 from dagy.workflow.errors import WorkflowEngineError
 from dagy.workflow.naming import flow_ids
 from dagy.workflow.sharing import inputs_of, writes_of
@@ -58,12 +57,11 @@ class Execution:
         }
         waits = _in_turn([paths[node_id] for node_id in self._nodes]) if serial else after
         plan = _plan(self._state.workflow_id, waits, self._run_node)
-        options = Options(threads=0 if serial else workers, journal=bool(self._checkpoints), capture=False)
         try:
             if self._checkpoints is None:
-                ended = _drive_in_memory(plan, options)
+                ended = _drive_in_memory(plan, workers)
             else:
-                ended = self._checkpoints.drive(plan, options, after)
+                ended = self._checkpoints.drive(plan, workers, after)
         except DagyError:
             if self._error is None:
                 raise
@@ -137,15 +135,15 @@ def _plan(name: str, waits: Mapping[str, Sequence[str]], target: Callable[[], No
             nodes[needed].dependants.append(index)
     roots = [node for node in nodes.values() if not node.upstream]
     block = Block(list(nodes.values()), roots, [len(needs) for needs in waits.values()])
-    return Plan(FlowSpec(name), block, nodes, [Source((), "")], _UNRECORDED)
+    return Plan(FlowSpec(name), block, nodes, _UNRECORDED)
 
 
-def _drive_in_memory(plan: Plan, options: Options) -> RunRow:
+def _drive_in_memory(plan: Plan, workers: int) -> RunRow:
     store = open_store(MEMORY)
     run = new_run(store, plan.definition, {})
     claim = store_run(store, run, plan.definition, own=True)
     assert claim is not None  # its id is random
     try:
-        return drive(store, claim, plan, options)
+        return drive_with(workers, without_journal(store), claim, plan)
     finally:
         store.runs.delete(run)

@@ -1,14 +1,11 @@
-"""Decide what a run does next: events go in; journal entries, jobs, timers and stops come out.
+"""The machine's rules: when a node runs, settles, retries, waits or is dropped.
 
-There is no clock, thread or randomness here, and nothing is written to the store's database. Values stay
-encoded; where a condition or a loop must look inside one, the scope's codec reads it.
+A node decides once, when all the nodes that it reads have settled. Work is kept on a stack, the agenda, and
+never recurses over the graph. A resumed run starts from the top like a new one, and settles at once each node
+whose result is in its history.
 
-A node decides once, when all the nodes that it reads have settled. Work is kept on a stack and never
-recurses over the graph. A resumed run starts from the top like a new one, and settles at once each node
-whose result is in its history. Carrying out what comes out belongs to `driver.py`.
-
-Every decision is made while its scope is *held* (`Scope.busy`), so an iteration keeps its loop's slot
-from one node to the next, and gives it up only when all that is left in it is waiting.
+Every decision is made while its scope is *held* (`Scope.busy`), so an iteration keeps its loop's slot from
+one node to the next, and gives it up only when all that is left in it is waiting.
 """
 
 from __future__ import annotations
@@ -16,30 +13,20 @@ from __future__ import annotations
 import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, TypeVar
 
 from dagy.engine.history import NodeHistory
-from dagy.engine.machine.containers import Container, open_container
-from dagy.engine.machine.joins import skip_reason
-from dagy.engine.machine.scopes import (
-    BLOCKED,
-    SKIPPED,
-    Error,
-    Job,
-    Outputs,
-    Scope,
-    Surroundings,
-    iterations_in,
-)
-from dagy.engine.plan.model import Plan, PlanNode
-from dagy.executors.arguments import encoded
-from dagy.executors.failures import failure_of
+from dagy.engine.machine.joins import Joined, join
+from dagy.engine.machine.messages import Command, Evaluation, Stop, Timer, evaluated
+from dagy.engine.machine.scopes import BLOCKED, SKIPPED, Container, Job, Scope
+from dagy.engine.paths import iterations_in
+from dagy.engine.plan.bindings import Outputs
+from dagy.engine.run_values import NeedsStore, RunValues
 from dagy.executors.protocol import Done, Failed, Outcome, Waiting
 from dagy.nodes.execution import NodeState
-from dagy.store.database import StoreError
 from dagy.store.journal import (
-    Entry,
+    Error,
     NodeBegan,
     NodeCancelled,
     NodeCompleted,
@@ -49,44 +36,52 @@ from dagy.store.journal import (
     NodeWaiting,
 )
 from dagy.store.runs import RunState
+from dagy.values.codec import pack
+
+T = TypeVar("T")
 
 _LONGEST_BACKOFF_SECONDS = 300
 _MOST_LOST_WORKERS = 5
-_LONGEST_MESSAGE = 16_000
 
 
-class Machine:
+class Decisions:
+    """What has no underscore is used by the machine's door and by containers."""
+
     def __init__(
         self,
-        plan: Plan,
-        params: dict[str, bytes],
-        run: Surroundings,
+        root: Scope,
+        values: RunValues,
         past: Mapping[str, NodeHistory],
-        *,
-        previewing: bool = False,
+        open_container: Callable[[Decisions, Job], Container],
+        is_rerun: bool,
+        previewing: bool,
     ) -> None:
-        self.now = 0.0  # set by the caller before each event
-        self.root = Scope(plan.block, "", params, run)
+        self.root = root
+        self.is_rerun = is_rerun
         self.previewing = previewing
+        self._values = values
         self._past = past
-        self._agenda: list[tuple[Callable[[Any], None], Any]] = []
+        self._open_container = open_container
         self._dropping = False
         self._cancelled = False
         self._lost: dict[str, int] = {}
 
-        self.jobs: dict[str, Job] = {}  # all that are not settled, but loops and sub-flows
+        self.now = 0.0
+        self.commands: list[Command] = []  # of this event
+        self.agenda: list[tuple[Callable[[Any], None], Any]] = []  # the last is done first
+
+        self.jobs: dict[str, Job] = {}  # all that are not settled, but containers
         self.waiting: dict[str, Job] = {}
         self.containers: dict[str, Container] = {}
-
-        # For the driver to take. What is `ready` may start once the entries so far are committed.
-        self.entries: list[Entry] = []
-        self.ready: list[Job] = []
-        self.timers: list[tuple[float, Job, int]] = []  # when, whose, and for which attempt
-        self.stops: list[Job] = []
+        self.evaluations: dict[Evaluation, None] = {}
 
         self.state = RunState.RUNNING
         self.outputs: dict[str, bytes] = {}
         self.error: Error | None = None
+
+    @property
+    def at_work(self) -> int:
+        return len(self.jobs) - len(self.waiting) + len(self.evaluations)
 
     @cached_property
     def begun_iterations(self) -> dict[str, set[str]]:
@@ -99,98 +94,118 @@ class Machine:
 
     # Events.
 
-    def start(self) -> None:
-        self.open(self.root)
-        self._drain()
-
     def began(self, job: Job, inputs: dict[str, Any]) -> None:
         job.attempt += 1
         job.running = True
-        self.entries.append(NodeBegan(job.path, job.attempt, self.now, inputs))
+        self.commands.append(NodeBegan(job.path, job.attempt, self.now, inputs))
 
-    def finished(self, job: Job, outcome: Outcome, reused: bool = False) -> None:
-        job.running = False
+    def ended(self, job: Job, outcome: Outcome, key: bytes, reused: bool) -> None:
+        had_begun, job.running = job.running, False
         if not job.live:
             return  # a thread can outlive its cancellation
+        job.key = key
         if type(outcome) is Done:
-            self._agenda.append((self._release, job.scope))
-            self.complete(job, outcome.outputs, reused)
+            self.agenda.append((self.release, job.scope))
+            self.complete(job, outcome.outputs, reused, outcome.uses)
         elif type(outcome) is Failed:
+            job.attempt += not had_begun
             self._attempt_failed(job, outcome)
         elif type(outcome) is Waiting:
-            if outcome.kind in ("signal", "approval") and job.node.timeout is not None:
+            if outcome.takes_answer and job.node.timeout is not None:
                 outcome = replace(outcome, until=self.now + job.node.timeout)
             self._park(job, outcome, announce=True)
-        self._drain()
 
-    def answered(self, job: Job, value: bytes) -> None:
-        assert job.wait is not None
-        approved = job.wait.kind != "approval" or job.scope.run.codec.decode(value)["approved"]
-        self._wake(job, Done({"output" if approved else "rejected": value}))
+    def answered(self, job: Job, outputs: dict[str, bytes]) -> None:
+        if self.waiting.get(job.path) is job:
+            self._wake(job, Done(outputs))
 
-    def timer_fired(self, job: Job, attempt: int) -> None:
-        if not job.live or job.attempt != attempt or job.running:
+    def timer_fired(self, timer: Timer) -> None:
+        job = timer.job
+        if not job.live or job.attempt != timer.attempt or job.running:
             return
         if job.node.body is not None:
-            self.containers[job.path].timed_out = True
-            self._drop(lambda scope: scope.container is not None and scope.container.job is job, stop=True)
-            self._drain()
+            container = self.containers[job.path]
+            container.timed_out = True
+            self.drop_where(lambda scope: scope.container is container, stop=True)
         elif job.wait is None:
-            self.ready.append(job)
+            self.commands.append(job)
         elif job.path in self.waiting:
-            timer = job.wait.kind == "timer"
+            slept = job.wait.kind == "timer"
             self._wake(
-                job, Done({"output": job.wait.details}) if timer else Failed.timeout(job.node.timeout or 0)
+                job, Done({"output": job.wait.details}) if slept else Failed.timeout(job.node.timeout or 0)
             )
 
     def cancel(self) -> None:
         if self.state is RunState.RUNNING:
             self._cancelled = True
-            self.drop(self.root, stop=True)
-            self._drain()
+            self._drop(self.root)
 
-    # Deciding and settling. What has no underscore is also used by containers.
+    # Looking inside values.
 
-    def _drain(self) -> None:
-        agenda = self._agenda
-        while agenda:
-            action, subject = agenda.pop()
-            action(subject)
+    def evaluate(
+        self,
+        scope: Scope,
+        work: Callable[[RunValues], T],
+        then: Callable[[T | Failed], None],
+        large: bool = False,
+    ) -> None:
+        """Go on with the work's result: at once if small values suffice, and otherwise in a later event."""
+        try:
+            if large:
+                raise NeedsStore
+            result = evaluated(work, self._values)
+        except NeedsStore:
+            self.hold(scope)
+            evaluation = Evaluation(work, scope, then)
+            self.evaluations[evaluation] = None
+            self.commands.append(evaluation)
+        else:
+            then(result)
 
-    def later(self, action: Callable[[Any], None], subject: Any) -> None:
-        """Do this once everything that is added to the agenda from now on is done."""
-        self._agenda.append((action, subject))
+    def evaluated(self, evaluation: Evaluation, result: Any) -> None:
+        del self.evaluations[evaluation]
+        self.agenda.append((self.release, evaluation.scope))
+        evaluation.then(result)
+
+    # Deciding and settling.
 
     def open(self, scope: Scope) -> None:
-        self._hold(scope)
-        self._agenda.append((self._release, scope))
+        self.hold(scope)
+        self.agenda.append((self.release, scope))
         if not scope.unsettled:
-            self._agenda.append((self._close, scope))
+            self.agenda.append((self._close, scope))
         for node in reversed(scope.block.roots):
-            self._agenda.append((self._decide, Job(node, scope, scope.prefix + node.name)))
+            self.agenda.append((self._decide, Job(node, scope)))
 
     def _decide(self, job: Job) -> None:
         past = self._past.get(job.path) if self._past else None
         if past is not None and self._settle_as_before(job, past):
             return
-        try:
-            reason = skip_reason(job)
-        except Exception as error:
-            self.fail(job, failure_of(error))
-            return
-        if reason != "upstream_failed" and self._dropping and self.is_dropped(job.scope):
-            self.cancel_job(job)
-        elif reason is not None:
-            if past is None or past.reason != reason:
-                self.entries.append(NodeSkipped(job.path, job.attempt, self.now, reason))
-            self._settle(job, BLOCKED if reason == "upstream_failed" else SKIPPED)
-        elif job.node.body is not None:
-            self._enter(job, past)
+        try:  # as `evaluate` does, but with no closure on the path of every node
+            joined = join(job, self._values)
+        except (NeedsStore, Exception):
+            self.evaluate(job.scope, partial(join, job), partial(self._joined, job, past))
         else:
+            self._joined(job, past, joined)
+
+    def _joined(self, job: Job, past: NodeHistory | None, joined: Joined | str | Failed) -> None:
+        if isinstance(joined, Failed):
+            self.fail(job, joined)
+        elif self._dropping and joined != "upstream_failed" and self.is_dropped(job.scope):
+            self.cancel_job(job)
+        elif isinstance(joined, str):
+            if past is None or past.reason != joined:
+                self.commands.append(NodeSkipped(job.path, job.attempt, self.now, joined))
+            self._settle(job, BLOCKED if joined == "upstream_failed" else SKIPPED)
+        else:
+            job.inputs, job.config, job.stale = joined
+            if job.node.body is not None:
+                self._enter(job, past)
+                return
             self.jobs[job.path] = job
             job.scope.busy += 1
             if past is None:
-                self.ready.append(job)
+                self.commands.append(job)
             else:
                 self._carry_on(job, past)
 
@@ -210,64 +225,44 @@ class Machine:
         if past.wait is not None and past.wait.kind != "budget":
             job.key = past.key
             self._park(job, past.wait, announce=past.state is not NodeState.WAITING)
-        elif past.due is not None:
-            self.timers.append((past.due, job, job.attempt))
         else:
-            self.ready.append(job)
+            self.commands.append(job if past.due is None else Timer(past.due, job, job.attempt))
 
     def _enter(self, job: Job, past: NodeHistory | None) -> None:
         started = past.started_at if past is not None and past.state is NodeState.RUNNING else None
         if started is None:
             job.attempt += 1
-            self.entries.append(NodeBegan(job.path, job.attempt, self.now, None))
-        try:
-            container = self.containers[job.path] = open_container(self, job)
-        except Exception as error:
-            self.fail(job, failure_of(error))
-            return
+            self.commands.append(NodeBegan(job.path, job.attempt, self.now, None))
         if job.node.timeout is not None:
-            self.timers.append(((started or self.now) + job.node.timeout, job, job.attempt))
+            self.commands.append(Timer((started or self.now) + job.node.timeout, job, job.attempt))
+        container = self.containers[job.path] = self._open_container(self, job)
         container.schedule()
 
-    def complete(self, job: Job, outputs: Outputs, reused: bool) -> None:
-        self.entries.append(NodeCompleted(job.path, job.attempt, self.now, outputs, job.key, reused, b""))
+    def complete(self, job: Job, outputs: Outputs, reused: bool, uses: bytes = b"") -> None:
+        self.commands.append(NodeCompleted(job.path, job.attempt, self.now, outputs, job.key, reused, uses))
         self._settle(job, outputs, reused)
 
     def fail(self, job: Job, cause: Failed | Error) -> None:
         """Record a final failure: the job's own, or that of a node inside it."""
-        error = self.describe(cause, job.path) if isinstance(cause, Failed) else cause
+        error = cause.at(job.path) if isinstance(cause, Failed) else cause
         timed_out = isinstance(cause, Failed) and cause.timed_out
-        self.entries.append(NodeFailed(job.path, job.attempt, self.now, error, job.node.handled, timed_out))
+        self.commands.append(NodeFailed(job.path, job.attempt, self.now, error, job.node.handled, timed_out))
         self._settle_failure(job, error)
 
     def cancel_job(self, job: Job) -> None:
-        self.entries.append(NodeCancelled(job.path, job.attempt, self.now))
+        self.commands.append(NodeCancelled(job.path, job.attempt, self.now))
         self._settle(job, SKIPPED)
-
-    def describe(self, failure: Failed, path: str) -> Error:
-        if failure.type == StoreError.__name__ and not failure.retryable:  # ours, not a user's of that name
-            raise StoreError(failure.message)  # no fault of the node's, so nothing may handle it
-        mask = self.root.run.codec.masker.mask
-        return {
-            "type": failure.type,
-            "message": mask(failure.message)[:_LONGEST_MESSAGE],
-            "node": path,
-            "traceback": mask(failure.traceback)[-4 * _LONGEST_MESSAGE :],
-        }
 
     def _settle_failure(self, job: Job, error: Error) -> None:
         node, scope = job.node, job.scope
         if node.catches:
-            self._settle(job, {"error": self.error_value(error)})
+            self._settle(job, {"error": error_value(error)})
             return
         if scope.failure is None or node.index < scope.failure[0]:
             scope.failure = node.index, error
         self._settle(job, BLOCKED)
         if node.stops_up is not None:
-            self.drop(scope.outer(node.stops_up), stop=True)
-
-    def error_value(self, error: Error) -> bytes:
-        return self.root.run.codec.encode({name: error[name] for name in ("type", "message", "node")})
+            self._drop(scope.outer(node.stops_up))
 
     def _settle(self, job: Job, outputs: Outputs, reused: bool = False) -> None:
         node, scope = job.node, job.scope
@@ -280,74 +275,66 @@ class Machine:
         for index in reversed(node.dependants):
             waits_for[index] -= 1
             if not waits_for[index]:
-                following: PlanNode = nodes[index]
-                self._agenda.append((self._decide, Job(following, scope, scope.prefix + following.name)))
+                self.agenda.append((self._decide, Job(nodes[index], scope)))
         scope.unsettled -= 1
         if not scope.unsettled:
-            self._agenda.append((self._close, scope))
+            self.agenda.append((self._close, scope))
 
     def _close(self, scope: Scope) -> None:
         if scope.container is not None:
             scope.container.closed(scope)
-            return
-        if self._cancelled:
+        elif self._cancelled:
             self.state = RunState.CANCELLED
-            return
-        self.error = scope.failure[1] if scope.failure else None
-        try:
-            self.outputs = self.read_outputs(scope)
-        except Exception as error:
-            self.error = self.error or self.describe(failure_of(error), "outputs")
-        self.state = RunState.FAILED if self.error else RunState.COMPLETED
+        else:
+            self.evaluate(scope, partial(outputs_of, scope), self._end_run)
 
-    def read_outputs(self, scope: Scope) -> dict[str, bytes]:
-        codec, secrets = scope.run.codec, scope.run.secrets
-        outputs = scope.block.outputs.items()
-        return {name: encoded(binding.read(scope) or b"", codec, secrets) for name, binding in outputs}
+    def _end_run(self, outputs: dict[str, bytes] | Failed) -> None:
+        self.error = self.root.failure[1] if self.root.failure else None
+        if isinstance(outputs, Failed):
+            self.error = self.error or outputs.at("outputs")
+        else:
+            self.outputs = outputs
+        self.state = RunState.FAILED if self.error else RunState.COMPLETED
 
     # Retries and waits.
 
     def _attempt_failed(self, job: Job, failure: Failed) -> None:
-        node = job.node
-        dropped = self._dropping and self.is_dropped(job.scope)
+        dropped = self.is_dropped(job.scope)
         if failure.lost and not dropped and self._lost.get(job.path, 0) < _MOST_LOST_WORKERS:
             self._lost[job.path] = self._lost.get(job.path, 0) + 1
-            self.ready.append(job)
-        elif failure.retryable and job.failures < node.retries and not dropped:
+            self.commands.append(job)
+        elif failure.retryable and job.failures < job.node.retries and not dropped:
             job.failures += 1
             due = self.now + max(self._backoff(job), failure.retry_after or 0)
-            self.entries.append(
-                NodeRetrying(job.path, job.attempt, self.now, self.describe(failure, job.path), due)
-            )
-            self.timers.append((due, job, job.attempt))
+            self.commands.append(NodeRetrying(job.path, job.attempt, self.now, failure.at(job.path), due))
+            self.commands.append(Timer(due, job, job.attempt))
         else:
-            self._agenda.append((self._release, job.scope))
+            self.agenda.append((self.release, job.scope))
             self.fail(job, failure)
 
     def _backoff(self, job: Job) -> float:
         """The delay doubles with each retry. Its jitter is a hash, so that equal nodes spread out."""
         first = job.node.retry_delay
         delay = min(first * 2.0 ** min(job.failures - 1, 30), max(first, _LONGEST_BACKOFF_SECONDS))
-        seed = f"{job.scope.run.facts['id']}/{job.path}#{job.attempt}".encode(errors="replace")
+        seed = f"{self._values.facts['id']}/{job.path}#{job.attempt}".encode(errors="replace")
         return delay * (1 + zlib.crc32(seed) / 2**34)
 
     def _park(self, job: Job, wait: Waiting, *, announce: bool) -> None:
-        self._agenda.append((self._release, job.scope))
-        if self._dropping and self.is_dropped(job.scope):
+        self.agenda.append((self.release, job.scope))
+        if self.is_dropped(job.scope):
             self.cancel_job(job)
             return
         job.wait = wait
         self.waiting[job.path] = job
         if announce:
             detail = wait.kind, wait.until, wait.details, job.key
-            self.entries.append(NodeWaiting(job.path, job.attempt, self.now, *detail))
+            self.commands.append(NodeWaiting(job.path, job.attempt, self.now, *detail))
         if wait.until is not None:
-            self.timers.append((wait.until, job, job.attempt))
+            self.commands.append(Timer(wait.until, job, job.attempt))
 
     def _wake(self, job: Job, outcome: Done | Failed) -> None:
         del self.waiting[job.path]
         self.readmit((job, outcome))
-        self._drain()
 
     def readmit(self, woken: tuple[Job, Done | Failed]) -> None:
         """End a wait, as soon as each loop around it has a slot for it again."""
@@ -361,16 +348,16 @@ class Machine:
                 scope.container.woken.append(woken)
                 return
         job.wait = None
-        self._hold(job.scope)
+        self.hold(job.scope)
         if isinstance(outcome, Failed):
             self._attempt_failed(job, outcome)
         else:
-            self._agenda.append((self._release, job.scope))
+            self.agenda.append((self.release, job.scope))
             self.complete(job, outcome.outputs, False)
 
     # Slots.
 
-    def _hold(self, innermost: Scope) -> None:
+    def hold(self, innermost: Scope) -> None:
         scope: Scope | None = innermost
         while scope is not None:
             scope.busy += 1
@@ -379,11 +366,11 @@ class Machine:
             scope.container.holding += 1
             scope = scope.parent
 
-    def _release(self, scope: Scope) -> None:
+    def release(self, scope: Scope) -> None:
         scope.busy -= 1
         if not scope.busy and scope.container is not None:
             scope.container.holding -= 1
-            self._agenda.append((self._release, scope.parent))
+            self.agenda.append((self.release, scope.parent))
             scope.container.schedule()
 
     # Stopping part of a run, or all of it.
@@ -391,31 +378,39 @@ class Machine:
     def is_dropped(self, scope: Scope) -> bool:
         return self._dropping and any(outer.dropped for outer in scope.lineage())
 
-    def drop(self, scope: Scope, *, stop: bool) -> None:
-        """Start nothing more in a scope. With `stop`, what is running there is cancelled too."""
+    def _drop(self, scope: Scope) -> None:
         if not scope.dropped:
             scope.dropped = True
-            self._drop(lambda other: other is scope, stop)
+            self.drop_where(lambda other: other is scope, stop=True)
 
-    def drop_where(self, chosen: Callable[[Scope], bool]) -> None:
-        self._drop(chosen, stop=False)
-
-    def _drop(self, chosen: Callable[[Scope], bool], stop: bool) -> None:
+    def drop_where(self, chosen: Callable[[Scope], bool], *, stop: bool) -> None:
+        """Start nothing more in these scopes. With `stop`, what is running there is cancelled too."""
         self._dropping = True
-        for job in list(self.jobs.values()):
-            scope = next(filter(chosen, job.scope.lineage()), None)
+        subjects: list[Job | Evaluation] = [*self.jobs.values(), *self.evaluations]
+        for subject in subjects:
+            scope = next(filter(chosen, subject.scope.lineage()), None)
             if scope is not None:
                 scope.dropped = True
-                if stop or not job.running:
-                    self._agenda.append((self._abandon, job))
+                if isinstance(subject, Job) and (stop or not subject.running):
+                    self.agenda.append((self._abandon, subject))
 
     def _abandon(self, job: Job) -> None:
         if not job.live:
             return
         if job.running:
-            self.stops.append(job)
+            self.commands.append(Stop(job))
         if job.wait is not None:
             self.waiting.pop(job.path, None)
-            self._hold(job.scope)
-        self._agenda.append((self._release, job.scope))
+            self.hold(job.scope)
+        self.agenda.append((self.release, job.scope))
         self.cancel_job(job)
+
+
+def outputs_of(scope: Scope, values: RunValues) -> dict[str, bytes]:
+    outputs = scope.block.outputs.items()
+    return {name: values.encoded(binding.read(scope, values) or b"") for name, binding in outputs}
+
+
+def error_value(error: Error) -> bytes:
+    """What an error port gives. Its texts are masked and cut, so it needs neither a seal nor a blob."""
+    return pack({name: error[name] for name in ("type", "message", "node")})

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from dagy.engine.machine.scopes import BLOCKED, SKIPPED, Job, Scope
 from dagy.engine.plan.model import After
-from dagy.executors.arguments import realize
+from dagy.engine.run_values import RunValues
+from dagy.executors.arguments import Argument
+
+Joined = tuple[dict[str, Argument], dict[str, Argument], str | None]
+"""A job's inputs, its config, and the node before it that ran again, if one did."""
 
 
-def skip_reason(job: Job) -> str | None:
-    """Why the node is skipped. If it is not, its inputs and config are filled in. An expression may raise."""
-    node, scope = job.node, job.scope
+def join(job: Job, values: RunValues) -> Joined | str:
+    """Gives the reason if the node is skipped. An expression may raise."""
+    node, scope, stale = job.node, job.scope, job.stale
     if scope.failure is not None and any(scope.results[index] is BLOCKED for index in node.upstream):
         return "upstream_failed"
     if node.after or node.after_any:
@@ -19,13 +23,13 @@ def skip_reason(job: Job) -> str | None:
         for edge in (*node.after, *live):
             source = scope.outer(edge.up)
             if edge.source in source.fresh:
-                job.stale = source.prefix + source.block.nodes[edge.source].name
+                stale = source.prefix + source.block.nodes[edge.source].name
 
-    any_live = False
+    inputs, config, any_live = {}, {}, False
     for port, binding, is_edge, required in node.inputs:
-        argument = binding.read(scope)
+        argument = binding.read(scope, values)
         if argument is not None:
-            job.inputs[port] = argument
+            inputs[port] = argument
             any_live = any_live or is_edge
         elif required or not is_edge:
             return "input_dead" if is_edge else "reference_dead"
@@ -33,17 +37,17 @@ def skip_reason(job: Job) -> str | None:
         return "input_dead"
 
     if node.when is not None:
-        condition = node.when.read(scope)
+        condition = node.when.read(scope, values)
         if condition is None:
             return "reference_dead"
-        if not realize(condition, scope.run.codec, scope.run.secrets):
+        if not values.decoded(condition):
             return "when_false"
     for name, binding in node.config:
-        argument = binding.read(scope)
+        argument = binding.read(scope, values)
         if argument is None:
             return "reference_dead"
-        job.config[name] = argument
-    return None
+        config[name] = argument
+    return inputs, config, stale
 
 
 def _is_live(edge: After, scope: Scope) -> bool:

@@ -1,35 +1,23 @@
-"""The state of a run in progress: its open scopes, and the jobs that are out."""
+"""The state of a run in progress: its open scopes, the jobs that are out, and the containers around them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Final
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Iterator, Mapping
+from typing import Final
 
-if TYPE_CHECKING:
-    from dagy.engine.machine.containers import Container
-    from dagy.engine.plan.model import Block, PlanNode
-    from dagy.executors.arguments import Argument
-    from dagy.executors.protocol import Waiting
-    from dagy.values.codec import Codec
-
-Outputs = Mapping[str, bytes]
-Error = dict[str, str]
+from dagy.engine.plan.bindings import Outputs
+from dagy.engine.plan.model import Block, PlanNode
+from dagy.executors.arguments import Argument
+from dagy.executors.protocol import Done, Failed, Waiting
+from dagy.store.journal import Error
 
 # What a node that emitted nothing leaves behind, told apart by identity.
 SKIPPED: Final[Outputs] = {}
 BLOCKED: Final[Outputs] = {}  # it failed, or something before it did
 
-
-@dataclass(slots=True)
-class Surroundings:
-    """What expressions can read besides nodes and variables. Each read gives the same answer again."""
-
-    codec: Codec
-    secrets: Callable[[str], str | None]
-    facts: Mapping[str, Any]  # the `run` of expressions
-    is_rerun: bool
-    constants: dict[object, bytes] = field(default_factory=dict)
+NO_ARGUMENTS: Final[Mapping[str, Argument]] = {}
 
 
 class Scope:
@@ -37,7 +25,7 @@ class Scope:
 
     __slots__ = (
         "block", "busy", "container", "dropped", "failure", "fresh", "number", "parent", "prefix", "results",
-        "run", "stale", "unsettled", "variables", "waits_for",
+        "stale", "unsettled", "variables", "waits_for",
     )  # fmt: skip
 
     def __init__(
@@ -45,14 +33,12 @@ class Scope:
         block: Block,
         prefix: str,
         variables: dict[str, bytes],
-        run: Surroundings,
         container: Container | None = None,
         number: int = 0,
     ) -> None:
         self.block = block
         self.prefix = prefix
         self.variables = variables
-        self.run = run
         self.container = container
         self.parent: Scope | None = container.job.scope if container else None
         self.number = number
@@ -83,30 +69,39 @@ class Job:
     """One execution of a node, from the decision to run it until it settles, retries included."""
 
     __slots__ = (
-        "attempt",
-        "config",
-        "failures",
-        "inputs",
-        "key",
-        "live",
-        "node",
-        "path",
-        "running",
-        "scope",
-        "stale",
+        "attempt", "config", "failures", "inputs", "key", "live", "node", "path", "running", "scope", "stale",
         "wait",
     )  # fmt: skip
 
-    def __init__(self, node: PlanNode, scope: Scope, path: str) -> None:
+    def __init__(self, node: PlanNode, scope: Scope) -> None:
         self.node = node
         self.scope = scope
-        self.path = path
-        self.inputs: dict[str, Argument] = {}
-        self.config: dict[str, Argument] = {}
+        self.path = scope.prefix + node.name
+        self.inputs = self.config = NO_ARGUMENTS
         self.attempt = 0
         self.failures = 0
-        self.key = b""
+        self.key = b""  # of its last attempt
         self.stale = scope.stale  # an `after` predecessor that ran again, which rules out reuse
         self.wait: Waiting | None = None
         self.running = False
         self.live = True
+
+
+class Container(ABC):
+    """A job that does no work itself, but opens scopes and gathers what they give."""
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.holding = 0  # open scopes that are at work
+        self.woken: deque[tuple[Job, Done | Failed]] = deque()  # ended waits that need a slot
+        self.timed_out = False
+
+    def is_full(self) -> bool:
+        return False
+
+    @abstractmethod
+    def schedule(self) -> None:
+        """Look again, later in this event, whether to open a scope or to end."""
+
+    @abstractmethod
+    def closed(self, scope: Scope) -> None: ...

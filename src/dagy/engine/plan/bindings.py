@@ -2,31 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from dagy.engine.machine.scopes import Scope
-from dagy.executors.arguments import Argument, Computed, Converted, Fields, Items, Secret, realize
+from dagy.engine.run_values import RunValues
+from dagy.executors.arguments import Argument, Computed, Converted, Fields, Items, Secret
 from dagy.spec.expressions.templates import Expression
 from dagy.values.codec import NULL, pack
 
+Outputs = Mapping[str, bytes]
+
+
+class Readable(Protocol):
+    """What a binding sees of a scope."""
+
+    results: list[Outputs | None]
+    variables: dict[str, bytes]
+
+    def outer(self, up: int) -> Readable: ...
+
 
 class Binding(Protocol):
-    def read(self, scope: Scope) -> Argument | None: ...
+    def read(self, scope: Readable, values: RunValues) -> Argument | None: ...
 
 
-def value_of(binding: Binding | None, scope: Scope) -> Any:
+def value_of(binding: Binding | None, scope: Readable, values: RunValues) -> Any:
     """The decoded value; None where the binding is absent or dead."""
-    argument = None if binding is None else binding.read(scope)
-    return None if argument is None else realize(argument, scope.run.codec, scope.run.secrets)
+    return None if binding is None else values.decoded(binding.read(scope, values))
 
 
 @dataclass(slots=True)
 class Fixed:
     argument: Argument
 
-    def read(self, scope: Scope) -> Argument:
+    def read(self, scope: Readable, values: RunValues) -> Argument:
         return self.argument
 
 
@@ -36,11 +46,8 @@ class Literal:
 
     value: Any
 
-    def read(self, scope: Scope) -> bytes:
-        constants = scope.run.constants
-        if self not in constants:
-            constants[self] = scope.run.codec.encode(self.value)
-        return constants[self]
+    def read(self, scope: Readable, values: RunValues) -> bytes:
+        return values.constant(self, self.value)
 
 
 def constant(value: Any) -> Binding:
@@ -57,7 +64,7 @@ class Output:
     source: int
     port: str
 
-    def read(self, scope: Scope) -> bytes | None:
+    def read(self, scope: Readable, values: RunValues) -> bytes | None:
         outputs = (scope.outer(self.up) if self.up else scope).results[self.source]
         return outputs.get(self.port) if outputs else None
 
@@ -67,7 +74,7 @@ class Variable:
     up: int
     name: str
 
-    def read(self, scope: Scope) -> bytes:
+    def read(self, scope: Readable, values: RunValues) -> bytes:
         return (scope.outer(self.up) if self.up else scope).variables[self.name]
 
 
@@ -75,8 +82,8 @@ class Variable:
 class RunFact:
     name: str | None
 
-    def read(self, scope: Scope) -> bytes:
-        return pack(scope.run.facts[self.name] if self.name else dict(scope.run.facts))
+    def read(self, scope: Readable, values: RunValues) -> bytes:
+        return pack(values.facts[self.name] if self.name else dict(values.facts))
 
 
 @dataclass(slots=True)
@@ -84,13 +91,13 @@ class Formula:
     expression: Expression
     sources: list[Binding]
 
-    def read(self, scope: Scope) -> Computed | None:
-        values = [source.read(scope) for source in self.sources]
-        if None in values:
-            for value, reference in zip(values, self.expression.references, strict=True):
+    def read(self, scope: Readable, values: RunValues) -> Computed | None:
+        given = [source.read(scope, values) for source in self.sources]
+        if None in given:
+            for value, reference in zip(given, self.expression.references, strict=True):
                 if value is None and not reference.guarded:
                     return None
-        return Computed(self.expression, values)
+        return Computed(self.expression, given)
 
 
 @dataclass(slots=True)
@@ -98,8 +105,8 @@ class ListBinding:
     items: list[Binding]
     drops_dead: bool = False  # as the edges into a many-port do
 
-    def read(self, scope: Scope) -> Items | None:
-        live = [value for item in self.items if (value := item.read(scope)) is not None]
+    def read(self, scope: Readable, values: RunValues) -> Items | None:
+        live = [value for item in self.items if (value := item.read(scope, values)) is not None]
         return Items(live) if len(live) == len(self.items) or (self.drops_dead and live) else None
 
 
@@ -107,8 +114,10 @@ class ListBinding:
 class DictBinding:
     items: dict[Any, Binding]
 
-    def read(self, scope: Scope) -> Fields | None:
-        live = {key: value for key, item in self.items.items() if (value := item.read(scope)) is not None}
+    def read(self, scope: Readable, values: RunValues) -> Fields | None:
+        live = {
+            key: value for key, item in self.items.items() if (value := item.read(scope, values)) is not None
+        }
         return Fields(live) if len(live) == len(self.items) else None
 
 
@@ -116,8 +125,8 @@ class DictBinding:
 class OrNull:
     source: Binding
 
-    def read(self, scope: Scope) -> Argument:
-        return self.source.read(scope) or NULL
+    def read(self, scope: Readable, values: RunValues) -> Argument:
+        return self.source.read(scope, values) or NULL
 
 
 @dataclass(slots=True)
@@ -125,8 +134,8 @@ class Converting:
     source: Binding
     convert: Callable[[Any], Any]
 
-    def read(self, scope: Scope) -> Converted | None:
-        value = self.source.read(scope)
+    def read(self, scope: Readable, values: RunValues) -> Converted | None:
+        value = self.source.read(scope, values)
         return None if value is None else Converted(value, self.convert)
 
 
@@ -136,11 +145,11 @@ class Cases:
 
     cases: list[tuple[Binding, str]]
 
-    def read(self, scope: Scope) -> bytes | None:
+    def read(self, scope: Readable, values: RunValues) -> bytes | None:
         for condition, port in self.cases:
-            argument = condition.read(scope)
+            argument = condition.read(scope, values)
             if argument is None:
                 return None
-            if realize(argument, scope.run.codec, scope.run.secrets):
+            if values.decoded(argument):
                 return pack([{"when": True, "port": port}])
         return pack([])

@@ -8,19 +8,20 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from dagy.engine.plan import bindings
 from dagy.engine.plan.bindings import Binding
 from dagy.engine.plan.definitions import Definition
-from dagy.engine.plan.model import Block, EachBody, Input, Plan, PlanNode, Source, SubflowBody, WhileBody
+from dagy.engine.plan.model import Block, Code, EachBody, Input, Plan, PlanNode, SubflowBody, WhileBody
 from dagy.engine.plan.names import Level
 from dagy.engine.plan.spending import records_usage
 from dagy.executors.protocol import Work
 from dagy.executors.work import is_blocking
 from dagy.nodes.base import FlowNode
+from dagy.nodes.traits import Traits
 from dagy.spec.expressions.templates import (
     Constant,
     Edge,
@@ -42,7 +43,6 @@ from dagy.values.annotations import adapter
 from dagy.values.tables import is_table, to_arrow
 from dagy.values.types import DataType, converter
 
-_CONTROL_MODULE = "dagy.nodes.builtin.control"
 Convert = Callable[[Any], Any]
 
 
@@ -54,10 +54,10 @@ def compile_plan(spec: FlowSpec) -> Plan:
     block = compiler.flow(spec, "", _Inherited(None, True, False, spec.name))
     _trace_failures(block, False, 0 if spec.fail_fast else None)
     if spec.budget:
-        spending = list(map(records_usage, compiler.sources))
+        spends = cache(records_usage)
         for planned in compiler.nodes.values():
-            planned.spends = planned.work is not None and spending[planned.code]
-    return Plan(spec, block, compiler.nodes, compiler.sources, Definition.of(spec))
+            planned.spends = spends(planned.code)
+    return Plan(spec, block, compiler.nodes, Definition.of(spec))
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,14 +83,13 @@ class _Function:
     positional: tuple[tuple[str, Any], ...]
     adapters: dict[str, Convert]
     paths: frozenset[str]  # inputs annotated as Path
-    code: int
+    code: Code
 
 
 class _Compiler:
     def __init__(self) -> None:
         self.nodes: dict[str, PlanNode] = {}
-        self.sources: list[Source] = []
-        self._source_numbers: dict[tuple[Any, ...], int] = {}
+        self._codes: dict[tuple[Any, ...], Code] = {}
         self._functions: dict[int, _Function] = {}
         self._folders: dict[int, Path] = {}
 
@@ -116,7 +115,7 @@ class _Compiler:
                 planned.after_any = tuple(map(level.after, node.after_any))
             if is_map(node):
                 self._map(planned, node, ports, level, inherited)
-            elif node.type == "loop":
+            elif node.is_loop:
                 self._loop(planned, node, level, inherited.inside(node))
             else:
                 self._single(planned, node, ports, level, inherited)
@@ -171,7 +170,7 @@ class _Compiler:
             positional,
             {name: adapt for name, annotation in annotations.items() if (adapt := adapter(annotation))},
             frozenset(name for name, annotation in annotations.items() if _is_path(annotation)),
-            self._source((function,), ""),
+            self._code((function,), ""),
         )
         return described
 
@@ -184,29 +183,27 @@ class _Compiler:
             name: _as_arrow for name, port in ports.inputs.items() if DataType.DATAFRAME in port.types
         }
         planned.needs_process = cls.isolated
-        planned.is_control = cls.__module__ == _CONTROL_MODULE
-        if planned.is_control:
+        traits = planned.traits = cls._traits
+        if traits.steers:
             work.timeout = None  # a wait's timeout is a deadline, which the machine keeps
         planned.reads_files = cls.source_files.__func__ is not FlowNode.source_files.__func__  # type: ignore[attr-defined]
         templates = parse_config(node, level.variables)
         config = {name: level.bind(template) for name, template in sorted(templates.items())}
-        if planned.is_control and node.type == "branch" and isinstance(cases := node.config["cases"], list):
-            config["cases"] = bindings.Cases(
+        if traits.cases_setting and isinstance(cases := node.config[traits.cases_setting], list):
+            config[traits.cases_setting] = bindings.Cases(
                 [(level.bind(parse(case["when"], level.variables)), case["port"]) for case in cases]
             )
         planned.config = tuple(config.items())
         planned.code_fields = code_fields(node) & templates.keys()
-        texts = [_without_comments(unwrap(node.config[name]), node) for name in sorted(planned.code_fields)]
+        show = _without_comments if traits.has_python and traits.has_python(node.config) else repr
+        texts = [show(unwrap(node.config[name])) for name in sorted(planned.code_fields)]
         objects: tuple[Any, ...] = (cls,)
-        if node.type == "task" and isinstance(path := templates.get("import_path"), Constant) and path.value:
+        if isinstance(path := templates.get(traits.function_setting), Constant) and path.value:
             objects += (import_target(path.value, work.folder),)
-        planned.code = self._source(objects, "\0".join(texts))
+        planned.code = self._code(objects, "\0".join(texts))
 
-    def _source(self, objects: tuple[Any, ...], text: str) -> int:
-        number = self._source_numbers.setdefault((*map(id, objects), text), len(self.sources))
-        if number == len(self.sources):
-            self.sources.append(Source(objects, text))
-        return number
+    def _code(self, objects: tuple[Any, ...], text: str) -> Code:
+        return self._codes.setdefault((*map(id, objects), text), Code(objects, text))
 
     def _inputs(
         self,
@@ -236,7 +233,7 @@ class _Compiler:
                         **work.adapters,
                         name: partial(_both, convert, adapt) if adapt else convert,
                     }
-            if work is not None and port.many and _has_several(template, node.type):
+            if work is not None and port.many and _has_several(template, planned.traits):
                 work.fan_in |= {name}
             if name in paths:
                 binding = bindings.Converting(binding, partial(_as_path, folder))
@@ -339,7 +336,7 @@ def _with_task_options(node: NodeSpec) -> NodeSpec:
 
 def _concurrency(node: NodeSpec) -> int | None:
     """A loop or a sub-flow makes no attempts of its own, so its `concurrency_limit` bounds its items."""
-    limit = node.concurrency_limit if node.type in ("loop", "subflow") else 0
+    limit = node.concurrency_limit if node.is_loop or node.flow is not None else 0
     return min(filter(None, (node.concurrency, limit)), default=None)
 
 
@@ -367,10 +364,10 @@ def _is_node(edge: Edge, level: Level) -> bool:
     return name not in level.variables and name not in ("params", "secrets", "run")
 
 
-def _has_several(template: Template, node_type: str) -> bool:
-    """Whether a many-port's value is a list of edges' values. To a merge, a list of constants is one."""
+def _has_several(template: Template, traits: Traits) -> bool:
+    """Whether a many-port's value is a list of edges' values."""
     if isinstance(template, Constant):
-        return node_type == "merge" and isinstance(template.value, list)
+        return traits.joins_lists and isinstance(template.value, list)
     return isinstance(template, ListOf) and len(template.items) > 1
 
 
@@ -405,8 +402,7 @@ def _as_path(folder: Path, value: Any) -> Any:
     return Path(os.path.abspath(folder / os.path.expanduser(value))) if isinstance(value, str) else value
 
 
-def _without_comments(code: Any, node: NodeSpec) -> str:
-    if node.type in ("task", "pandas_transform") and node.config.get("language", "python") == "python":
-        with suppress(SyntaxError, TypeError, ValueError, RecursionError):
-            return ast.unparse(ast.parse(code))
-    return repr(code)
+def _without_comments(python: Any) -> str:
+    with suppress(SyntaxError, TypeError, ValueError, RecursionError):
+        return ast.unparse(ast.parse(python))
+    return repr(python)

@@ -3,13 +3,24 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-if TYPE_CHECKING:
-    from dagy.engine.plan.bindings import Binding
-    from dagy.engine.plan.definitions import Definition
-    from dagy.executors.protocol import Work
-    from dagy.spec.model import FlowSpec
+from dagy.engine.plan.bindings import Binding
+from dagy.engine.plan.definitions import Definition
+from dagy.executors.protocol import Work
+from dagy.nodes.traits import NO_TRAITS, Traits
+from dagy.spec.model import FlowSpec
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Code:
+    """What a node's code fingerprint is made from. Nodes that run the same code share one."""
+
+    objects: tuple[Any, ...] = ()  # functions and classes
+    text: str = ""  # inline code, SQL or shell text
+
+
+NO_CODE = Code()
 
 
 class Input(NamedTuple):
@@ -56,13 +67,13 @@ class PlanNode:
 
     executor: str | None = None
     needs_process: bool = False
-    is_control: bool = False
+    traits: Traits = NO_TRAITS
     spends: bool = False  # its code records token usage; looked for only if the flow has a budget
     limit: tuple[tuple[Any, ...], int] | None = None  # the name and size of its concurrency limit
 
     cache: bool = False
     reuse: bool = True
-    code: int = 0  # which of the plan's `sources` it runs
+    code: Code = NO_CODE
     code_fields: frozenset[str] = frozenset()
     reads_files: bool = False
 
@@ -115,17 +126,9 @@ class WhileBody(LoopBody):
 Body = SubflowBody | EachBody | WhileBody
 
 
-class Source(NamedTuple):
-    """What a node's code fingerprint is made from."""
-
-    objects: tuple[Any, ...]  # functions and classes
-    text: str  # inline code, SQL or shell text
-
-
 @dataclass(eq=False)
 class Plan:
     spec: FlowSpec
     block: Block
     nodes: dict[str, PlanNode]  # by address; for a map, the node of its iterations
-    sources: list[Source]
     definition: Definition

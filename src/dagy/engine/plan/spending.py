@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
-from dagy.engine.plan.model import Source
+from dagy.engine.plan.model import Code
 from dagy.fingerprints.reach import reachable
 
 
-def records_usage(source: Source) -> bool:
+def records_usage(source: Code) -> bool:
     codes = (found for found in reachable(source.objects, _inside) if type(found) is CodeType)
     return "record_usage" in source.text or any("record_usage" in code.co_names for code in codes)
 

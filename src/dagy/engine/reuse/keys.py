@@ -13,7 +13,7 @@ from typing import Any, Final
 
 from dagy.engine.machine.scopes import Job
 from dagy.engine.paths import address_of
-from dagy.engine.plan.model import EachBody, Plan, PlanNode, Source
+from dagy.engine.plan.model import Code, EachBody, Plan, PlanNode
 from dagy.errors import DagyError
 from dagy.executors.arguments import Argument, Computed, Fields, Secret, Secrets, encoded, parts, realize
 from dagy.executors.protocol import Call, RunFacts
@@ -32,15 +32,18 @@ _NO_CONFIG = bytes(8)
 _SEGMENT = re.compile(r"([^/\[]+)(\[[^\]]*\])?")
 
 
-def code_digests(plan: Plan) -> list[bytes]:
-    """Today's fingerprint of each of the plan's sources."""
-    memo: dict[Any, Any] = {}
-    return [_code_digest(source, memo) for source in plan.sources]
+class CodeDigests(dict[Code, bytes]):
+    """Today's fingerprint of each piece of code: the plan's at once, before any of it has run."""
 
+    def __init__(self, plan: Plan) -> None:
+        self._memo: dict[Any, Any] = {}
+        for code in dict.fromkeys(node.code for node in plan.nodes.values()):
+            self.__missing__(code)
 
-def _code_digest(source: Source, memo: dict[Any, Any]) -> bytes:
-    prints = b"".join([code_fingerprint(target, memo) for target in source.objects])
-    return blake2b(prints + source.text.encode(errors="surrogatepass"), digest_size=8).digest()
+    def __missing__(self, code: Code) -> bytes:
+        prints = b"".join([code_fingerprint(target, self._memo) for target in code.objects])
+        self[code] = blake2b(prints + code.text.encode(errors="surrogatepass"), digest_size=8).digest()
+        return self[code]
 
 
 class Renewal:
@@ -96,7 +99,7 @@ class Preparer:
         self._run = run
         self._secrets = secrets
         self._origin = run.origin.encode()
-        self._codes = code_digests(plan)
+        self._codes = CodeDigests(plan)
         self._renewals = [Renewal(plan, path, run_id) for path, run_id in reversed(renewals)]
 
     def code_of(self, node: PlanNode) -> bytes | None:
@@ -111,10 +114,10 @@ class Preparer:
         )
 
     def prepare(self, job: Job, remote: bool = False) -> Call:
-        """Also sets `job.key`. An expression or a conversion may raise."""
-        node, inputs = job.node, job.inputs
+        """An expression or a conversion may raise."""
+        node, inputs, settings = job.node, dict(job.inputs), dict(job.config)
         assert node.work is not None
-        digest, plain = blake2b(digest_size=16), not node.reads_files and not node.is_control
+        digest, plain = blake2b(digest_size=16), not node.reads_files and not node.traits.steers
         for port, argument in inputs.items():
             if type(argument) is not bytes:
                 argument = inputs[port] = self._settle(argument, f"Input '{port}'", remote)
@@ -122,16 +125,21 @@ class Preparer:
             digest.update(port.encode() + b"\0" + data)
             plain = plain and is_plain(data)
         values = digest.digest()
-        config = self._config_digest(job, remote) if job.config else _NO_CONFIG
+        config = self._config_digest(node, settings, remote) if settings else _NO_CONFIG
         mark = (
             next((renewal.mark for renewal in self._renewals if renewal.covers(job)), b"")
             if self._renewals
             else b""
         )
-        job.key = self._codes[node.code] + config + (values if plain else self._contents(job, values)) + mark
+        key = (
+            self._codes[node.code]
+            + config
+            + (values if plain else self._contents(job, inputs, settings, values))
+            + mark
+        )
         # Without code or file contents, so that it is the same after a fix, or after the node's own writes.
         identity = self._origin + mark + config + values
-        return Call(node.work, self._run, job.path, job.attempt + 1, inputs, job.config, identity)
+        return Call(node.work, self._run, job.path, job.attempt + 1, inputs, settings, identity, key)
 
     def _settle(self, argument: Argument, place: str, remote: bool) -> Argument:
         """Work the argument out here, unless that would handle a secret, or a large value bound elsewhere."""
@@ -143,25 +151,27 @@ class Preparer:
         except DagyError as error:
             raise placed(error, place) from None
 
-    def _config_digest(self, job: Job, remote: bool) -> bytes:
+    def _config_digest(self, node: PlanNode, config: dict[str, Argument], remote: bool) -> bytes:
         digest = blake2b(digest_size=8)
-        for name, argument in job.config.items():
+        for name, argument in config.items():
             if type(argument) is not bytes:
-                argument = job.config[name] = self._settle(argument, f"Setting '{name}'", remote)
-            if name not in job.node.code_fields:
+                argument = config[name] = self._settle(argument, f"Setting '{name}'", remote)
+            if name not in node.code_fields:
                 digest.update(name.encode() + b"\0" + _recipe(argument))
         return digest.digest()
 
-    def _contents(self, job: Job, values: bytes) -> bytes:
+    def _contents(
+        self, job: Job, inputs: Mapping[str, Argument], config: Mapping[str, Argument], values: bytes
+    ) -> bytes:
         """The inputs' digest, with what lies behind them: files, and the item that a wait is about."""
         codec, node, behind = self._run.codec, job.node, []
-        for argument in job.inputs.values():
+        for argument in inputs.values():
             behind += [
                 codec.content_digest(p) for p in parts(argument) if type(p) is bytes and not is_plain(p)
             ]
         if node.reads_files:
-            behind += map(file_digest, self._source_files(node, job.config))
-        if node.work is not None and node.work.node_type in ("wait", "approval"):
+            behind += map(file_digest, self._source_files(node, config))
+        if node.traits.waits:
             for scope in job.scope.lineage():
                 if scope.container and isinstance(body := scope.container.job.node.body, EachBody):
                     behind.append(scope.variables[body.item_name])

@@ -7,8 +7,9 @@ from collections import Counter
 from itertools import takewhile
 
 from dagy.engine.history import History
-from dagy.engine.machine.scopes import Job, Outputs
+from dagy.engine.machine.scopes import Job
 from dagy.engine.paths import address_of
+from dagy.engine.plan.bindings import Outputs
 from dagy.engine.reuse.keys import CODE, CONFIG, CONTENT, INPUTS, RENEWAL
 from dagy.nodes.execution import NodeState
 from dagy.store.runs import RunRow
@@ -56,16 +57,16 @@ class Reuse:
                 nodes[path] = past
                 self._inherited.add(name)
 
-    def find(self, job: Job) -> Outputs | None:
-        outputs = self.from_earlier_run(job)
-        if outputs is None and self.may_read_cache(job):
-            return self._cache.get(self._org, job.key[CONTENT])
+    def find(self, job: Job, key: bytes) -> Outputs | None:
+        outputs = self.from_earlier_run(job, key)
+        if outputs is None and self.may_read_cache(job, key):
+            return self._cache.get(self._org, key[CONTENT])
         return outputs
 
-    def from_earlier_run(self, job: Job) -> Outputs | None:
+    def from_earlier_run(self, job: Job, key: bytes) -> Outputs | None:
         if not self.has_earlier or not job.node.reuse or job.stale is not None:
             return None
-        name = job.node.address, job.key
+        name = job.node.address, key
         if name in self._inherited and _is_ordered(job):
             return None  # what it comes after may have run again since
         if name in self._unique:
@@ -74,16 +75,16 @@ class Reuse:
                 self._taken.add(name)
             return self._unique[name] if first else None
         past = self._earlier.nodes.get(job.path)
-        return past.outputs if past is not None and past.key == job.key else None
+        return past.outputs if past is not None and past.key == key else None
 
-    def may_read_cache(self, job: Job) -> bool:
-        return job.node.cache and job.node.reuse and self._reads_cache and not job.key[RENEWAL]
+    def may_read_cache(self, job: Job, key: bytes) -> bool:
+        return job.node.cache and job.node.reuse and self._reads_cache and not key[RENEWAL]
 
-    def is_cached(self, job: Job) -> bool:
-        return self.may_read_cache(job) and self._cache.has(self._org, job.key[CONTENT])
+    def is_cached(self, job: Job, key: bytes) -> bool:
+        return self.may_read_cache(job, key) and self._cache.has(self._org, key[CONTENT])
 
-    def keep(self, job: Job, outputs: dict[str, bytes]) -> None:
-        self._cache.put(self._org, job.key[CONTENT], outputs)
+    def keep(self, key: bytes, outputs: dict[str, bytes]) -> None:
+        self._cache.put(self._org, key[CONTENT], outputs)
 
     def earlier_step(self, job: Job, key: str, identity: bytes) -> bytes | None:
         """A `context.step` that the node got through in the earlier run, before it stopped."""
@@ -102,18 +103,18 @@ class Reuse:
             return f"{_OUTCOMES.get(past.state, 'it did not finish')} last time"
         return "its code changed" if code is not None and past.key[CODE] != code else None
 
-    def why_not(self, job: Job, renewed: bytes) -> str:
+    def why_not(self, job: Job, key: bytes, renewed: bytes) -> str:
         """Why the earlier run has no result for the job. `renewed` marks this rerun's own `--from`."""
-        if renewed and job.key[RENEWAL] == renewed:
+        if renewed and key[RENEWAL] == renewed:
             return "--from asks for it"
         if reason := self.certain_change(job, None):
             return reason
-        key, pieces = self._earlier.nodes[job.path].key, {"code": CODE, "config": CONFIG, "inputs": INPUTS}
-        if changed := [name for name, piece in pieces.items() if key[piece] != job.key[piece]]:
+        was, pieces = self._earlier.nodes[job.path].key, {"code": CODE, "config": CONFIG, "inputs": INPUTS}
+        if changed := [name for name, piece in pieces.items() if was[piece] != key[piece]]:
             return f"its {' and '.join(changed)} changed"
         if job.stale:
             return f"it comes after {job.stale}, which runs again"
-        if (job.node.address, job.key) in self._inherited and _is_ordered(job):
+        if (job.node.address, key) in self._inherited and _is_ordered(job):
             return "it did not run last time"
         return "another item took its result"
 

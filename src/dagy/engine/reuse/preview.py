@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections import deque
 from dataclasses import dataclass
 from typing import Literal
 
 from dagy.engine.executor_choice import default_executor, executor_of
 from dagy.engine.history import History
 from dagy.engine.machine.machine import Machine
+from dagy.engine.machine.messages import Command, Ended, Evaluated, Evaluation, Started, evaluated
 from dagy.engine.machine.scopes import Job, Scope
 from dagy.engine.plan.model import Plan, PlanNode
 from dagy.engine.reuse.keys import Preparer, Renewal
@@ -36,23 +38,29 @@ def preview(store: Store, run: RunRow, plan: Plan) -> list[Verdict]:
 
 class _Preview:
     def __init__(self, store: Store, run: RunRow, plan: Plan) -> None:
-        facts, surroundings = facts_of(store, run, plan)
+        facts, values = facts_of(store, run, plan)
         renewals = run.meta.renewals
-        self._machine = Machine(plan, run.params, surroundings, {}, previewing=True)
-        self._preparer = Preparer(plan, facts, surroundings.secrets, renewals)
+        self._machine = Machine(plan, run.params, values, {}, is_rerun=True, previewing=True)
+        self._preparer = Preparer(plan, facts, values.secrets, renewals)
         self._reuse = Reuse(store, run, History())
         self._renewal = next((Renewal(plan, path, of) for path, of in renewals if of == run.id), None)
-        self._place = default_executor(run, plan)
+        self._executor = default_executor(run, plan)
+        self._values = values
         self._found: dict[str, Verdict] = {}
 
     def verdicts(self) -> list[Verdict]:
         machine = self._machine
-        machine.start()
-        while machine.ready:
-            jobs, machine.ready = machine.ready, []
-            for job in jobs:
-                self._judge(job)
-        for entry in machine.entries:
+        commands: deque[Command] = deque(machine.handle(Started(), 0))
+        entries = []
+        while commands:
+            command = commands.popleft()
+            if isinstance(command, Job):
+                commands += machine.handle(self._judge(command), 0)
+            elif isinstance(command, Evaluation):
+                commands += machine.handle(Evaluated(command, evaluated(command.work, self._values)), 0)
+            else:
+                entries.append(command)
+        for entry in entries:
             if isinstance(entry, NodeSkipped):
                 self._note(entry.path, "skip", _SKIPS[entry.reason])
             elif isinstance(entry, NodeFailed) and entry.path not in self._found:
@@ -65,24 +73,26 @@ class _Preview:
     def _note(self, path: str, action: Action, reason: str) -> None:
         self._found[path] = Verdict(path, action, reason)
 
-    def _judge(self, job: Job) -> None:
+    def _judge(self, job: Job) -> Ended:
         outputs = None
         try:
-            self._preparer.prepare(job, remote=executor_of(job, self._place) != "local")
+            key = self._preparer.prepare(job, remote=executor_of(job, self._executor) != "local").key
         except Exception as error:
-            self._note(job.path, "run", f"it will fail: {job.scope.run.codec.masker.mask(str(error))}")
+            self._note(job.path, "run", f"it will fail: {self._values.codec.masker.mask(str(error))}")
         else:
-            if (outputs := self._reuse.from_earlier_run(job)) is not None:
+            if (outputs := self._reuse.from_earlier_run(job, key)) is not None:
                 self._note(job.path, "reuse", "nothing changed")
-            elif self._reuse.is_cached(job) and (outputs := self._reuse.find(job)) is not None:
+            elif self._reuse.is_cached(job, key) and (outputs := self._reuse.find(job, key)) is not None:
                 self._note(job.path, "reuse", "it is in the cache")
             else:
                 self._note(
-                    job.path, "run", self._reuse.why_not(job, self._renewal.mark if self._renewal else b"")
+                    job.path,
+                    "run",
+                    self._reuse.why_not(job, key, self._renewal.mark if self._renewal else b""),
                 )
         # Left waiting, a job holds up just what depends on it.
-        self._machine.finished(
-            job, Waiting("budget", None, NULL) if outputs is None else Done(dict(outputs)), True
+        return Ended(
+            job, Waiting("budget", None, NULL) if outputs is None else Done(dict(outputs)), reused=True
         )
 
     def _judge_undecided(self, scope: Scope) -> None:
@@ -96,7 +106,7 @@ class _Preview:
                     self._judge_follower(nodes[index], scope)
 
     def _judge_follower(self, node: PlanNode, scope: Scope) -> None:
-        job, nodes = Job(node, scope, scope.prefix + node.name), scope.block.nodes
+        job, nodes = Job(node, scope), scope.block.nodes
         open_ = [scope.prefix + nodes[i].name for i in sorted(node.upstream) if scope.results[i] is None]
         ordered = [scope.prefix + nodes[edge.source].name for edge in node.after if not edge.up]
         again = [path for path in ordered if path in self._found and self._found[path].action == "run"]

@@ -13,8 +13,10 @@ from dagy.engine.machine.scopes import Job
 from dagy.engine.reuse.keys import CODE
 from dagy.engine.reuse.lookup import Reuse
 from dagy.engine.runtime.ledger import Ledger
+from dagy.engine.runtime.slots import Pool, Slots
 from dagy.executors.arguments import Argument, Secret, parts
 from dagy.executors.capture import echo
+from dagy.executors.context import current_attempt
 from dagy.executors.protocol import Call
 from dagy.store.database import StoreError
 from dagy.store.journal import Entry, Logged, StepRecorded, TokensUsed
@@ -36,19 +38,22 @@ class RunEffects:
         self, ledger: Ledger, history: History, reuse: Reuse, budget: int | None, echoes: bool
     ) -> None:
         self.ledger = ledger
-        self.run = ledger.machine.root.run
+        self.values = ledger.values
         self.reuse = reuse
         self.echoes = echoes
         self.steps = history.steps
         self.spenders = history.spenders
         self.tokens = history.input_tokens + history.output_tokens
+        self.abandoned = False  # the run goes back to the queue, and no outcome is wanted any more
+        caller = getattr(current_attempt.get(), "host", None)  # the task that has called this flow
+        self.slots = Slots(ledger, caller.lent_slots() if isinstance(caller, AttemptHost) else {})
         self._budget = budget
         self._long_inputs: set[bytes] = set()
         self._secret_lines = Masker()
 
     def mask_log(self, text: str) -> str:
         """Output is logged a line at a time, so each line of a longer secret is masked too. Needs no lock."""
-        masker = self.run.codec.masker
+        masker = self.values.codec.masker
         for secret in masker.secrets:
             for line in secret.split("\n") if "\n" in secret else ():
                 if len(line.strip()) >= _SHORTEST_SECRET_LINE:
@@ -85,9 +90,7 @@ class AttemptHost:
         self._lines = 0
 
     def _write(self, kind: Callable[..., Entry], *detail: Any) -> None:
-        self._effects.ledger.machine.entries.append(
-            kind(self._job.path, self._call.attempt, time.time(), *detail)
-        )
+        self._effects.ledger.entries.append(kind(self._job.path, self._call.attempt, time.time(), *detail))
 
     def log(self, level: str, message: str) -> None:
         effects = self._effects
@@ -109,15 +112,17 @@ class AttemptHost:
         recorded = self._effects.steps.get(job.path, {}).get(key)
         if recorded is not None and recorded[0][CODE.stop :] == identity:  # `resume` keeps it under new code
             return recorded[1]
-        value = self._effects.reuse.earlier_step(job, key, job.key[CODE] + identity)
+        value = self._effects.reuse.earlier_step(job, key, self._call.key[CODE] + identity)
         if value is not None:
             with self._effects.ledger.lock:
-                self._write(StepRecorded, job.key[CODE] + identity, key, value)  # for a rerun of this rerun
+                self._write(
+                    StepRecorded, self._call.key[CODE] + identity, key, value
+                )  # for a rerun of this rerun
         return value
 
     def remember(self, key: str, value: bytes) -> None:
         ledger, committed = self._effects.ledger, threading.Event()
-        identity = self._job.key[CODE] + self._call.identity
+        identity = self._call.key[CODE] + self._call.identity
         with ledger.lock:
             if self.is_cancelled():
                 return
@@ -135,14 +140,22 @@ class AttemptHost:
             effects.tokens += input_tokens + output_tokens
             effects.spenders.add(self._job.node.address)
             self._write(TokensUsed, int(input_tokens), int(output_tokens))
-            effects.ledger.owe()
+            effects.ledger.request_commit()
 
     def budget_spent(self) -> bool:
         return self._effects.budget_spent()
 
     def secret(self, name: str) -> str | None:
-        return self._effects.run.secrets(name)
+        return self._effects.values.secrets(name)
+
+    def lent_slots(self) -> Mapping[Pool, Pool]:
+        return self._effects.slots.lent_by(self._job)
 
     def is_cancelled(self) -> bool:
-        job = self._job
-        return not job.live or job.attempt != self._call.attempt or self._effects.ledger.failure is not None
+        job, effects = self._job, self._effects
+        return (
+            not job.live
+            or job.attempt != self._call.attempt
+            or effects.abandoned
+            or effects.ledger.failure is not None
+        )

@@ -1,37 +1,80 @@
-"""The lock around a run's machine, and the group commit that stands between a result and its dependants."""
+"""The lock around a run's machine, and the group commit that stands between a result and its dependants.
+
+A thread that has just done a job may commit it itself. The supervisor and event loops never wait for the
+disk: they ask for a commit, which a thread of its own then makes.
+"""
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Sequence
+from time import time
 
 from dagy.engine.machine.machine import Machine
+from dagy.engine.machine.messages import Evaluated, Evaluation, Event, Stop, Timer, evaluated
 from dagy.engine.machine.scopes import Job
-from dagy.engine.runtime.options import Options
-from dagy.store.runs import Claim, LeaseLost, RunState
-from dagy.store.store import MEMORY, Store
+from dagy.engine.run_values import RunValues
+from dagy.executors.local import start_thread
+from dagy.executors.protocol import Failed
+from dagy.store.database import StoreError
+from dagy.store.journal import Entry
+from dagy.store.runs import LeaseLost
 
 _MOST_UNWRITTEN = 512  # entries, of a run in memory
 
 
 class Ledger:
-    """All but `lock` itself is used with `lock` held."""
+    """All but `lock` itself and `abort` is used with `lock` held."""
 
     launch: Callable[[list[Job]], None]
 
-    def __init__(self, machine: Machine, store: Store, claim: Claim, options: Options) -> None:
+    def __init__(
+        self,
+        machine: Machine,
+        values: RunValues,
+        append: Callable[[Sequence[Entry]], None],
+        wake: Callable[[], None],
+        *,
+        is_durable: bool = True,
+    ) -> None:
         self.lock = threading.Lock()
         self.machine = machine
-        self.wake = options.control.wake
-        self.owed_since: float | None = None  # when the oldest work that awaits a commit began
-        self.afterwards: list[Callable[[], object]] = []  # called after the next commit, even a failed one
-        self.committing = False
+        self.values = values
+        self.wake = wake  # the supervisor
         self.failure: BaseException | None = None  # once set, nothing more is written or started
-        self._again = False
-        self._append = store.runs.append if options.journal else None
-        self._is_durable = store.address != MEMORY
-        self._claim = claim
-        self._listener = options.on_entries
+
+        # What waits for the next commit.
+        self.entries: list[Entry] = []
+        self.ready: list[Job] = []
+        self.afterwards: list[Callable[[], object]] = []  # called even if it fails
+        self.uncommitted_since: float | None = None  # when the oldest such work began, by the monotonic clock
+        self.committing = False
+
+        # For the supervisor to take.
+        self.timers: list[Timer] = []
+        self.stops: list[Job] = []
+
+        self._append = append
+        self._is_durable = is_durable
+        self._wanted = False  # another commit, after the one under way
+        self._evaluations: deque[Evaluation] = deque()
+
+    def handle(self, event: Event) -> None:
+        """Give the machine an event. The caller sees to the commit."""
+        for command in self.machine.handle(event, time()):
+            if isinstance(command, Entry):
+                self.entries.append(command)
+            elif type(command) is Job:
+                self.ready.append(command)
+            elif type(command) is Timer:
+                self.timers.append(command)
+            elif type(command) is Stop:
+                self.stops.append(command.job)
+            elif type(command) is Evaluation:
+                self._evaluations.append(command)
+                if len(self._evaluations) == 1:
+                    start_thread(self._evaluate_all)
 
     def abort(self, error: BaseException) -> None:
         self.failure = self.failure or error
@@ -42,56 +85,86 @@ class Ledger:
         self.failure = self.failure or LeaseLost("The run has been released.")
         self.launch = lambda jobs: None  # ends a cycle, so that the run's values are freed at once
 
-    def owe(self) -> None:
-        """Leave the commit to the supervisor, for a thread that must not wait for the disk."""
-        if self.owed_since is None:
-            self.owed_since = 0.0
-            self.wake()
-
-    def move_on(self) -> None:
+    def move_on(self, *, may_wait: bool = True) -> None:
         """Start the jobs that wait for a commit. In memory it protects nothing, so it may come later."""
-        machine = self.machine
-        has_news = (
-            self.afterwards or machine.timers or machine.stops or len(machine.entries) > _MOST_UNWRITTEN
-        )
-        if self._is_durable or has_news or not machine.ready:
+        is_urgent = self.afterwards or self.timers or self.stops or len(self.entries) > _MOST_UNWRITTEN
+        if self.ready and not (self._is_durable or is_urgent):
+            self.launch_now()
+        elif may_wait:
             self.commit()
         else:
-            jobs, machine.ready, self.owed_since = machine.ready, [], None
-            self.launch(jobs)
+            self.request_commit()
+
+    def launch_now(self) -> None:
+        """For jobs that rest on nothing uncommitted."""
+        jobs, self.ready, self.uncommitted_since = self.ready, [], None
+        self.launch(jobs)
 
     def commit(self) -> None:
-        """Write the entries so far, then start the jobs that waited for them.
+        """Commit once on this thread, unless another is at it. What arrives meanwhile is left to a third."""
+        self._wanted = True
+        if not self.committing:
+            self.committing = True
+            self._commit_once()
+            if self._wanted:
+                start_thread(self._commit_all)
+            else:
+                self._rest()
 
-        The lock is free during the write. What arrives meanwhile goes in one further commit, by this thread.
-        """
-        self._again = True
-        if self.committing:
-            return
-        self.committing = True
-        machine = self.machine
-        while self._again:
-            entries, jobs, afterwards = machine.entries, machine.ready, self.afterwards
-            machine.entries, machine.ready, self.afterwards = [], [], []
-            self._again, self.owed_since = False, None
-            self.lock.release()
+    def request_commit(self) -> None:
+        self._wanted, self.uncommitted_since = True, None
+        if not self.committing:
+            self.committing = True
+            start_thread(self._commit_all)
+
+    def _commit_all(self) -> None:
+        with self.lock:
+            while self._wanted:
+                self._commit_once()
+                if self.timers or self.stops:
+                    self.wake()
+            self._rest()
+
+    def _commit_once(self) -> None:
+        """Write the entries so far, without the lock, and then start the jobs that waited for them."""
+        entries, jobs, afterwards = self.entries, self.ready, self.afterwards
+        self.entries, self.ready, self.afterwards = [], [], []
+        self._wanted, self.uncommitted_since = False, None
+        self.lock.release()
+        try:
+            if entries and self.failure is None:
+                self._append(entries)
+        except BaseException as error:
+            self.abort(error)
+        for action in afterwards:
             try:
-                if entries and self.failure is None:
-                    if self._append is not None:
-                        self._append(self._claim, entries)
-                    if self._listener is not None:
-                        self._listener(entries)
+                action()
             except BaseException as error:
                 self.abort(error)
-            for action in afterwards:
-                try:
-                    action()
-                except BaseException as error:
-                    self.abort(error)
-            self.lock.acquire()
+        self.lock.acquire()
+        try:
             if jobs and self.failure is None:
                 self.launch(jobs)
+        except BaseException as error:  # such as a loop that has closed, or no thread to be had
+            self.abort(error)
+
+    def _rest(self) -> None:
         self.committing = False
-        idle = len(machine.jobs) == len(machine.waiting)
-        if idle or machine.timers or machine.stops or machine.state is not RunState.RUNNING or self.failure:
+        if self.timers or self.stops or self.failure or self.machine.is_idle:
             self.wake()
+
+    def _evaluate_all(self) -> None:
+        """One at a time, so that the owner holds one large value at most."""
+        pending, more = self._evaluations, True
+        try:
+            while more and self.failure is None:
+                result = evaluated(pending[0].work, self.values)
+                if isinstance(result, Failed) and result.origin == "store":
+                    raise StoreError(result.message)
+                with self.lock:
+                    self.handle(Evaluated(pending[0], result))
+                    pending.popleft()
+                    more = bool(pending)
+                    self.move_on(may_wait=not more)
+        except BaseException as error:
+            self.abort(error)

@@ -5,12 +5,13 @@ from __future__ import annotations
 import asyncio
 from contextvars import Context
 from functools import partial
-from time import time
+from time import monotonic
 from typing import Any
 
+from dagy.engine.machine.messages import Ended
 from dagy.engine.machine.scopes import Job
 from dagy.engine.runtime.attempt_effects import AttemptHost
-from dagy.engine.runtime.attempts import Attempts, Settled
+from dagy.engine.runtime.attempts import Attempts
 from dagy.executors.local import enter_loop, shared_loop
 from dagy.executors.protocol import Call, Failed, Outcome
 from dagy.executors.work import aperform
@@ -22,12 +23,12 @@ class OnLoop:
     ) -> None:
         self._attempts = attempts
         self._ledger = attempts.ledger
-        self._is_shared = callers_loop is None
         self._context = context.copy()
         self._loop = callers_loop or self._context.run(shared_loop)
-        if self._is_shared:
+        if callers_loop is None:
             self._context.run(enter_loop)
         self._tasks: set[asyncio.Task[None]] = set()  # a loop keeps only weak references
+        self._will_move_on = False
 
     def launch(self, jobs: list[Job]) -> None:
         self._loop.call_soon_threadsafe(self._start_tasks, jobs, context=self._context)
@@ -50,16 +51,13 @@ class OnLoop:
                 with ledger.lock:
                     if not attempts.begin(job, result, partial(self._cancel, task)):
                         return
-                result = Settled(
-                    await self._perform(result, AttemptHost(attempts.effects, job, result), task)
-                )
+                result = Ended(job, await self._perform(result, attempts.host(job, result), task), result.key)
             with ledger.lock:
-                attempts.record(job, result.outcome, result.reused, time())
-                if not self._is_shared:
-                    ledger.owe()  # the caller's loop never waits for the disk
-                elif ledger.owed_since is None:
-                    ledger.owed_since = time()
-                    self._loop.call_soon(self._commit)  # after the other tasks that end in this turn
+                attempts.record(result)
+                ledger.uncommitted_since = ledger.uncommitted_since or monotonic()
+            if not self._will_move_on:
+                self._will_move_on = True
+                self._loop.call_soon(self._move_on)  # after the other tasks that end in this turn
         except BaseException as error:
             ledger.abort(error)
 
@@ -73,9 +71,10 @@ class OnLoop:
         late = self._loop.time() >= timer.when() or task.cancelling()
         return Failed.timeout(seconds) if late else outcome
 
-    def _commit(self) -> None:
+    def _move_on(self) -> None:
+        self._will_move_on = False
         with self._ledger.lock:
-            self._ledger.commit()
+            self._ledger.move_on(may_wait=False)
 
     def _cancel(self, task: asyncio.Task[Any]) -> None:
         if not self._loop.is_closed():

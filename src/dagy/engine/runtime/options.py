@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     import asyncio
 
+    from dagy.engine.runtime.threads import Threads
     from dagy.store.journal import Entry
 
 
@@ -38,12 +39,11 @@ class Control:
 class Options:
     control: Control = field(default_factory=Control)
     loop: asyncio.AbstractEventLoop | None = None  # the caller's, for async work; otherwise a shared one
-    threads: int | None = None  # at most; 0 runs sync work on the calling thread
+    threads: Threads | None = None
     longest_sleep: float = float("inf")  # with only later timers left, the run is released as waiting
-    journal: bool = True  # off for a run in memory whose history nobody will read
-    capture: bool = True  # send prints to the run's log
-    echo: bool = True  # and show them too
+    echo: bool = True  # show what tasks print, besides logging it
     on_start: Callable[[str], None] | None = None  # gets the run's id
     on_entries: Callable[[Sequence[Entry]], None] | None = None  # gets each commit, in order, on any thread
-    skip_sleeps: bool = False  # for tests, as is the next
+    skip_sleeps: bool = False  # for tests, as are the next two
+    skip_commit_actions: bool = False
     signals: Mapping[str, Any] = field(default_factory=dict)  # by node path, with or without indexes

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-from time import time
 
+from dagy.engine.machine.messages import Ended
 from dagy.engine.machine.scopes import Job
-from dagy.engine.runtime.attempt_effects import AttemptHost
-from dagy.engine.runtime.attempts import Attempts, Settled
+from dagy.engine.runtime.attempts import Attempts
+from dagy.executors.failures import failure_of
 from dagy.executors.local import start_thread
-from dagy.executors.protocol import Executor, ExecutorError, Failed, Outcome
+from dagy.executors.protocol import Executor, ExecutorError, Outcome
 
 
 class Remote:
@@ -38,56 +38,38 @@ class Remote:
             self._out += room
             self._to_thread([self._held_back.popleft() for _ in range(room)])
 
-    def carry_out(self, job: Job) -> Settled | None:
+    def carry_out(self, job: Job) -> Ended | None:
         """None if the outcome will come later, or never."""
         attempts, ledger = self._attempts, self._ledger
         call = attempts.prepare(job, remote=True)
-        if not isinstance(call, Settled):
+        if not isinstance(call, Ended):
             try:
                 self._executor = self._executor or self._connect()
             except ExecutorError as error:
-                with ledger.lock:
-                    self._stop_run(job, str(error))
+                call = Ended(job, failure_of(error))
         with ledger.lock:
-            begun = not isinstance(call, Settled) and attempts.begin(job, call, _nothing)
+            begun = not isinstance(call, Ended) and attempts.begin(job, call, _nothing)
             self._out -= not begun
             self.feed()
-        if isinstance(call, Settled):
+        if isinstance(call, Ended):
             return call
         if begun and self._executor is not None:
             stop = self._executor.submit(
-                call, AttemptHost(attempts.effects, job, call), partial(self._returned, job)
+                call, attempts.host(job, call), partial(self._returned, job, call.key)
             )
             with ledger.lock:
                 if job in attempts.active and job.attempt == call.attempt:
                     attempts.active[job] = stop
-                    if not job.live or ledger.failure is not None:
+                    if not job.live or attempts.effects.abandoned or ledger.failure is not None:
                         start_thread(stop)
         return None
 
-    def _returned(self, job: Job, outcome: Outcome) -> None:
+    def _returned(self, job: Job, key: bytes, outcome: Outcome) -> None:
         with self._ledger.lock:
             self._out -= 1
-            if type(outcome) is Failed and job.live and _is_executors(outcome):
-                self._stop_run(job, outcome.message)
-                return
-            self._attempts.record(job, outcome, False, time())
-            self._ledger.owe()
+            self._attempts.record(Ended(job, outcome, key))
+            self._ledger.move_on(may_wait=False)
             self.feed()
-
-    def _stop_run(self, job: Job, cause: str) -> None:
-        """After one more commit, which keeps the results that have arrived."""
-        attempts, ledger, run = self._attempts, self._ledger, self._attempts.effects.run
-        fix = f"Then `dagy resume {run.facts['id']}` continues the run."
-        error = ExecutorError(run.codec.masker.mask(f"Node '{job.path}' cannot run. {cause} {fix}"))
-        attempts.active.pop(job, None)
-        attempts.paused = True
-        ledger.afterwards.append(partial(ledger.abort, error))
-        ledger.owe()
-
-
-def _is_executors(failure: Failed) -> bool:
-    return failure.type == ExecutorError.__name__ and not failure.retryable  # a user's of that name would be
 
 
 def _nothing() -> None:

@@ -1,27 +1,24 @@
 """Drive one claimed run until it ends or has only waits left.
 
-The calling thread supervises: it fires timers, delivers signals and cancels, renews the lease, and
-commits what no worker is about to. The attempts themselves belong to `dispatch.py`.
+The calling thread supervises: it fires timers, delivers answers and cancels, and renews the lease. It runs no
+attempt and makes no commit but the last, so nothing keeps it from that.
 """
 
 from __future__ import annotations
 
-import heapq
 import signal
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import cache, partial
-from itertools import count
 from queue import Empty
-from time import time
+from time import monotonic, time
 
-from dagy.engine.answers import check_answer
 from dagy.engine.executor_choice import default_executor
 from dagy.engine.history import History
 from dagy.engine.machine.machine import Machine
+from dagy.engine.machine.messages import Cancelled, Started
 from dagy.engine.machine.scopes import Job
-from dagy.engine.paths import address_of
 from dagy.engine.plan.model import Plan
 from dagy.engine.reuse.keys import Preparer
 from dagy.engine.reuse.lookup import Reuse
@@ -31,13 +28,14 @@ from dagy.engine.runtime.attempts import Attempts
 from dagy.engine.runtime.dispatch import GROUP_SECONDS, Dispatcher
 from dagy.engine.runtime.ledger import Ledger
 from dagy.engine.runtime.options import Control, Options
+from dagy.engine.runtime.waits import Waits, steady, unlocked
 from dagy.errors import DagyError
 from dagy.executors.capture import capturing
 from dagy.executors.protocol import Executor, RunFacts
 from dagy.store.database import StoreError
-from dagy.store.journal import RunChanged
+from dagy.store.journal import Entry, RunChanged
 from dagy.store.runs import Claim, LeaseLost, RunRow, RunState, lease_seconds
-from dagy.store.store import Store
+from dagy.store.store import MEMORY, Store
 
 _ROUND_SECONDS = 0.1  # how often logs are written, and signals and cancels looked for
 _STOP_SECONDS = 10.0  # for stopped processes and async tasks to go
@@ -45,13 +43,18 @@ _THREAD_STOP_SECONDS = 0.5  # for threads, which may never look
 
 
 def drive(store: Store, claim: Claim, plan: Plan, options: Options | None = None) -> RunRow:
-    """Returns the run as it was released. Ctrl-C cancels the run, and is then raised."""
+    """Returns the run as it was released. What tasks print is logged. Ctrl-C cancels, and is then raised."""
     options = options or Options()
+    with capturing(), cancelling_on_interrupt(options.control):
+        return supervise(store, claim, plan, options)
+
+
+def supervise(store: Store, claim: Claim, plan: Plan, options: Options) -> RunRow:
+    """`drive`, leaving the process's streams and signals alone."""
     try:
         if options.on_start is not None:
             options.on_start(claim.run.id)
-        with capturing() if options.capture else nullcontext(), _interrupts(options):
-            _Driver(store, claim, plan, options).run()
+        _Supervisor(store, claim, plan, options).run()
     except LeaseLost:
         raise
     except Exception as error:
@@ -74,9 +77,9 @@ def _give_up(store: Store, claim: Claim, error: Exception) -> None:
 
 
 @contextmanager
-def _interrupts(options: Options) -> Iterator[None]:
+def cancelling_on_interrupt(control: Control) -> Iterator[None]:
     """Make the first Ctrl-C a cancel, so that it cannot land in the middle of a commit."""
-    ours = threading.current_thread() is threading.main_thread() and options.threads != 0
+    ours = threading.current_thread() is threading.main_thread()
     if not ours or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
         yield
         return
@@ -85,7 +88,7 @@ def _interrupts(options: Options) -> Iterator[None]:
     def cancel(*_: object) -> None:
         pressed.append(True)
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        options.control.cancel()
+        control.cancel()
 
     signal.signal(signal.SIGINT, cancel)
     try:
@@ -102,15 +105,21 @@ def _open_executor(facts: RunFacts, name: str) -> Executor:
     return open_executor(name, facts)
 
 
-class _Driver:
+def _commit(store: Store, claim: Claim, options: Options, entries: Sequence[Entry]) -> None:
+    store.runs.append(claim, entries)
+    if options.on_entries is not None:
+        options.on_entries(entries)
+
+
+class _Supervisor:
     def __init__(self, store: Store, claim: Claim, plan: Plan, options: Options) -> None:
         run = claim.run
-        self._runs, self._claim, self._options = store.runs, claim, options
-        self._control: Control = options.control
+        self._runs, self._claim, self._options, self._control = store.runs, claim, options, options.control
         history = History().add(store.runs.read(run)) if claim.entries else History()
-        facts, surroundings = facts_of(store, run, plan)
-        self._machine = Machine(plan, run.params, surroundings, history.nodes)
-        self._ledger = Ledger(self._machine, store, claim, options)
+        facts, values = facts_of(store, run, plan)
+        self._machine = Machine(plan, run.params, values, history.nodes, is_rerun=run.parent is not None)
+        append, is_durable = partial(_commit, store, claim, options), store.address != MEMORY
+        self._ledger = Ledger(self._machine, values, append, options.control.wake, is_durable=is_durable)
         executor = default_executor(run, plan)
         open_executor = cache(partial(_open_executor, facts))
         if executor != "local":
@@ -118,30 +127,25 @@ class _Driver:
         budget = plan.spec.budget.get("tokens")
         self._attempts = Attempts(
             RunEffects(self._ledger, history, Reuse(store, run, history), budget, options.echo),
-            Preparer(plan, facts, surroundings.secrets, run.meta.renewals),
+            Preparer(plan, facts, values.secrets, run.meta.renewals),
+            options.skip_commit_actions,
         )
         self._dispatcher = Dispatcher(self._attempts, options, executor, open_executor)
         self._ledger.launch = self._dispatcher.launch
+        self._waits = Waits(self._ledger, store.runs, run, history, options)
 
-        self._timers: list[tuple[float, int, Job, int]] = []
-        self._order = count()
-        self._answers: dict[tuple[str, int], bytes] = {}  # sent, and not yet delivered
-        self._known_answers: set[tuple[str, int]] = set()
-        self._history = history
-        self._round_at = time() + (0 if claim.entries or run.cancel_requested else _ROUND_SECONDS)
-        self._renew_at = time() + lease_seconds() / 4
+        self._round_at = monotonic() + (0 if claim.entries or run.cancel_requested else _ROUND_SECONDS)
+        self._renew_at = monotonic() + lease_seconds() / 4
         self._let_go_at: float | None = None
 
     def run(self) -> None:
-        machine, ledger = self._machine, self._ledger
+        ledger = self._ledger
         with ledger.lock:
             try:
-                machine.now = time()
-                machine.entries.append(RunChanged(machine.now, RunState.RUNNING))
-                machine.start()
-                if not self._claim.run.cancel_requested:  # the first jobs rest on nothing uncommitted
-                    first, machine.ready = machine.ready, []
-                    self._dispatcher.launch(first)
+                ledger.entries.append(RunChanged(time(), RunState.RUNNING))
+                ledger.handle(Started())
+                if not self._claim.run.cancel_requested:
+                    ledger.launch_now()
                 while not self._round():
                     pass
             except BaseException as error:
@@ -154,114 +158,58 @@ class _Driver:
 
     def _round(self) -> bool:
         """Do what is due, then sleep until more is. True once the run is released."""
-        machine, ledger, dispatcher = self._machine, self._ledger, self._dispatcher
+        ledger, dispatcher = self._ledger, self._dispatcher
         if ledger.failure is not None:
             raise ledger.failure
-        now = machine.now = time()
-        before = len(machine.entries)
-        is_round = now >= self._round_at
-        if is_round:
+        now = monotonic()
+        if is_round := now >= self._round_at:
             self._look_at_store(now)
+        before = len(ledger.entries)
         if self._control.cancelling:
-            machine.cancel()
-        if self._answers or self._options.signals:
-            self._deliver_answers()
-        if machine.timers or self._timers:
-            self._fire_timers(now)
-        if machine.stops:
-            stopping, machine.stops = machine.stops, []
-            self._call_unlocked(stopping)
-        overdue = ledger.owed_since is not None and now - ledger.owed_since >= GROUP_SECONDS
-        if overdue or len(machine.entries) > before or (is_round and machine.entries) or self._owes_start():
-            ledger.commit()
-        dispatcher.attend()
+            ledger.handle(Cancelled())
+        self._waits.end_those_due()
+        if ledger.stops:
+            stopping, ledger.stops = ledger.stops, []
+            self._stop(stopping)
         if self._control.grace_seconds is not None and self._let_go_at is None:
             self._let_go_at, self._attempts.paused = now + self._control.grace_seconds, True
         state = self._state_to_release(now)
         if state is not None and self._release(state):
             return True
-        dispatcher.watched = dispatcher.needs_watching or ledger.owed_since is not None
-        wake_at = min(self._round_at, self._timers[0][0]) if self._timers else self._round_at
-        self._sleep(0 if machine.timers else GROUP_SECONDS if dispatcher.watched else wake_at - time())
+        since = ledger.uncommitted_since
+        is_due = bool(ledger.ready) if since is None else now - since >= GROUP_SECONDS
+        if is_due or len(ledger.entries) > (0 if is_round else before):
+            ledger.request_commit()
+        dispatcher.attend()
+        dispatcher.watched = dispatcher.needs_watching or ledger.uncommitted_since is not None
+        seconds = min(self._round_at - monotonic(), self._waits.next_timer - steady())
+        self._sleep(0 if ledger.timers else GROUP_SECONDS if dispatcher.watched else seconds)
         return False
-
-    def _owes_start(self) -> bool:
-        """Whether jobs that a timer made ready wait for a commit that no worker will make."""
-        return bool(self._machine.ready) and self._ledger.owed_since is None
 
     def _sleep(self, seconds: float) -> None:
         wakeups = self._control.wakeups
-        self._ledger.lock.release()
-        try:
+        with unlocked(self._ledger):
             with suppress(Empty):
                 wakeups.get(timeout=max(seconds, 0))
             while not wakeups.empty():
                 wakeups.get()
-        finally:
-            self._ledger.lock.acquire()
 
-    def _call_unlocked(self, stopping: list[Job]) -> None:
-        stoppers = list(filter(None, map(self._attempts.active.get, stopping)))
-        self._ledger.lock.release()
-        try:
+    def _stop(self, jobs: Iterable[Job]) -> None:
+        stoppers = list(filter(None, map(self._attempts.active.get, jobs)))
+        with unlocked(self._ledger):
             for stop in stoppers:
                 stop()
-        finally:
-            self._ledger.lock.acquire()
-
-    # News from outside.
 
     def _look_at_store(self, now: float) -> None:
         self._round_at = now + _ROUND_SECONDS
-        self._ledger.lock.release()
-        try:
+        with unlocked(self._ledger):
             if now >= self._renew_at:
                 self._runs.renew(self._claim)
                 self._renew_at = now + lease_seconds() / 4
-            cancelled, signals = self._runs.news(self._claim)
-            if signals != len(self._known_answers):
-                self._read_answers()
-        finally:
-            self._ledger.lock.acquire()
+            cancelled, answers = self._runs.news(self._claim)
         self._control.cancelling |= cancelled
-        self._machine.now = time()
-
-    def _read_answers(self) -> None:
-        for wait, value in self._runs.answers(self._claim.run).items():
-            if value is not None and wait not in self._known_answers:
-                self._known_answers.add(wait)
-                past = self._history.nodes.get(wait[0])
-                if past is None or past.outputs is None:
-                    self._answers[wait] = value
-
-    def _deliver_answers(self) -> None:
-        machine, scripted = self._machine, self._options.signals
-        for path, attempt in list(self._answers):
-            job = machine.waiting.get(path)
-            if job is not None and job.attempt == attempt:
-                machine.answered(job, self._answers.pop((path, attempt)))
-        for path, job in list(machine.waiting.items()) if scripted else ():
-            name = path if path in scripted else address_of(path)
-            if name in scripted and path in machine.waiting and job.wait and _takes_signal(job):
-                check_answer(job.wait.kind, path, scripted[name])
-                machine.answered(job, machine.root.run.codec.encode(scripted[name]))
-
-    def _fire_timers(self, now: float) -> None:
-        machine = self._machine
-        for due, job, attempt in machine.timers:
-            skipped = self._options.skip_sleeps and job.node.body is None and not _takes_signal(job)
-            heapq.heappush(self._timers, (now if skipped else due, next(self._order), job, attempt))
-        machine.timers.clear()
-        while self._timers and (self._timers[0][0] <= now or not self._timers[0][2].live):
-            _, _, job, attempt = heapq.heappop(self._timers)
-            if (
-                job.live
-                and _takes_signal(job)
-                and not self._runs.answer(self._claim.run, job.path, attempt, None)
-            ):
-                self._read_answers()  # a signal may have beaten the deadline
-                self._deliver_answers()
-            machine.timer_fired(job, attempt)
+        if answers != len(self._waits.known_answers):
+            self._waits.read_answers()
 
     # Letting go.
 
@@ -271,41 +219,25 @@ class _Driver:
             return machine.state
         if self._let_go_at is not None and (now >= self._let_go_at or not self._attempts.active):
             return RunState.QUEUED
-        if len(machine.jobs) != len(machine.waiting) or machine.timers or ledger.committing:
+        if not machine.is_idle or ledger.timers or ledger.committing or self._waits.will_end_soon():
             return None
-        if any(path in machine.waiting for path, _ in self._answers):
-            return None
-        horizon = now + self._options.longest_sleep
-        due_soon = (job for due, _, job, _ in self._timers if job.live and due <= horizon)
-        sleeping = (job.wait and job.wait.kind == "timer" for job in due_soon)
-        return None if any(sleeping) or self._has_scripted_answer() else RunState.WAITING
-
-    def _has_scripted_answer(self) -> bool:
-        scripted = self._options.signals
-        waits = (path for path, job in self._machine.waiting.items() if _takes_signal(job))
-        if scripted and any(path in scripted or address_of(path) in scripted for path in waits):
-            self._control.wake()
-            return True
-        return False
+        return RunState.WAITING
 
     def _release(self, state: RunState) -> bool:
         machine, ledger, run = self._machine, self._ledger, self._claim.run
-        if state is RunState.QUEUED:
-            for job in self._attempts.active:
-                job.live = False  # its outcome is that of being stopped: the next owner runs it again
+        self._attempts.effects.abandoned = state is RunState.QUEUED
         if self._attempts.active:
             self._stop_everything()
         while ledger.committing or ledger.afterwards or self._attempts.chores:
-            ledger.commit()
-            if ledger.committing or self._attempts.chores:
-                self._sleep(GROUP_SECONDS)
+            if ledger.afterwards:
+                ledger.request_commit()
+            self._sleep(GROUP_SECONDS)
         if ledger.failure is not None:
             raise ledger.failure
         run.state, run.outputs, run.error = state, machine.outputs, machine.error
-        deadlines = (due for due, _, job, _ in self._timers if job.live)
-        run.wake_at = min(deadlines, default=None) if state is RunState.WAITING else None
-        entries = [*machine.entries, RunChanged(time(), state)]
-        if not self._runs.release(self._claim, entries, len(self._known_answers)):
+        run.wake_at = self._waits.wake_at if state is RunState.WAITING else None
+        entries = [*ledger.entries, RunChanged(time(), state)]
+        if not self._runs.release(self._claim, entries, len(self._waits.known_answers)):
             run.state, self._round_at = RunState.RUNNING, 0
             return False
         if self._options.on_entries is not None:
@@ -314,12 +246,10 @@ class _Driver:
 
     def _stop_everything(self) -> None:
         """Stop the attempts that are under way, and give them a while to go."""
-        active, began = self._attempts.active, time()
+        active, began = self._attempts.active, monotonic()
         self._attempts.paused = True
-        self._call_unlocked(list(active))
-        while active and time() - began < (_STOP_SECONDS if any(active.values()) else _THREAD_STOP_SECONDS):
+        self._stop(list(active))
+        while active and monotonic() - began < (
+            _STOP_SECONDS if any(active.values()) else _THREAD_STOP_SECONDS
+        ):
             self._sleep(0.01)
-
-
-def _takes_signal(job: Job) -> bool:
-    return job.wait is not None and job.wait.kind in ("signal", "approval")

@@ -23,6 +23,7 @@ from dagy.nodes import (
 )
 from dagy.nodes.builtin import official
 from dagy.nodes.exceptions import Suspended
+from dagy.nodes.traits import Traits
 from dagy.values.tables import is_table, to_arrow
 
 _CONTROL = NodeCategory.CONTROL_FLOW
@@ -33,6 +34,8 @@ def _field(name: str, kind: ConfigFieldType, description: str, **more: Any) -> N
 
 
 class Branch(BlockingNode):
+    _traits = Traits(steers=True, cases_setting="cases")
+
     @classmethod
     def metadata(cls) -> NodeMetadata:
         about = "Sends its input down the port of the first case that holds, or down `else`."
@@ -78,6 +81,8 @@ def _is_case(case: Any) -> bool:
 
 
 class Merge(BlockingNode):
+    _traits = Traits(steers=True, joins_lists=True)
+
     @classmethod
     def metadata(cls) -> NodeMetadata:
         about = "Joins branches: the first live value, all of them as a list, or their concatenation."
@@ -124,6 +129,8 @@ def _concatenate(values: list[Any]) -> Any:
 
 
 class Wait(BlockingNode):
+    _traits = Traits(steers=True, waits=True)
+
     @classmethod
     def metadata(cls) -> NodeMetadata:
         about = "Waits for a number of seconds, until a time, or for a signal. The wait survives a restart."
@@ -177,6 +184,8 @@ def _deadline(config: Mapping[str, Any]) -> float:
 
 
 class Approval(BlockingNode):
+    _traits = Traits(steers=True, waits=True)
+
     @classmethod
     def metadata(cls) -> NodeMetadata:
         about = "Waits until a person approves or rejects. The node's timeout is its deadline."

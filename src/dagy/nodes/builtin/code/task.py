@@ -29,6 +29,7 @@ from dagy.nodes import (
 )
 from dagy.nodes.builtin import official
 from dagy.nodes.javascript import Limits, run_script, syntax_error
+from dagy.nodes.traits import Traits
 
 _MODULE_PREFIX = "dagy_task_"
 _IMPORT_PATH = re.compile(r"\w+(\.\w+)*[:.]\w+(\.\w+)*")
@@ -37,6 +38,9 @@ _IMPORT_PATH = re.compile(r"\w+(\.\w+)*[:.]\w+(\.\w+)*")
 class Task(BlockingNode):
     open_inputs = True
     isolated = True
+    _traits = Traits(
+        function_setting="import_path", has_python=lambda config: config.get("language", "python") == "python"
+    )
 
     @classmethod
     def metadata(cls) -> NodeMetadata:

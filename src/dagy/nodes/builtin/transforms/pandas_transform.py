@@ -19,6 +19,7 @@ from dagy.nodes import (
 from dagy.nodes.builtin import official
 from dagy.nodes.builtin._tables import input_table, table_in, table_out
 from dagy.nodes.builtin.code.task import code_fault, define_main
+from dagy.nodes.traits import Traits
 from dagy.nodes.typed import NodeConfig, TypedNode, setting
 from dagy.values.shapes import type_name
 from dagy.values.tables import NotATable, is_table, to_arrow, to_pandas
@@ -41,6 +42,7 @@ class PandasConfig(NodeConfig):
 class PandasTransform(TypedNode[PandasConfig], BlockingNode):
     open_inputs = True
     isolated = True
+    _traits = Traits(has_python=lambda config: True)
 
     @classmethod
     def metadata(cls) -> NodeMetadata:

@@ -1,0 +1,53 @@
+"""What settings can read in a run besides nodes and variables."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NoReturn
+
+from dagy.executors.arguments import Argument, Secrets, encoded, realize
+from dagy.values.codec import Codec
+
+
+class NeedsStore(BaseException):
+    """Inline values came to a blob, a secret or a sealed value. No `except Exception` may swallow this."""
+
+
+class _OutOfReach:
+    def _refuse(self, *_: object) -> NoReturn:
+        raise NeedsStore
+
+    __getattr__ = __call__ = _refuse
+
+
+_OUT_OF_REACH: Any = _OutOfReach()
+
+
+@dataclass(slots=True)
+class RunValues:
+    """Each read gives the same answer again."""
+
+    codec: Codec
+    secrets: Secrets
+    facts: Mapping[str, Any]  # the `run` of expressions
+    constants: dict[object, bytes | None] = field(default_factory=dict)  # None: too large to encode inline
+
+    def inline(self) -> RunValues:
+        """The same values for the machine, which may touch no store: where one is needed, it raises."""
+        codec = Codec(_OUT_OF_REACH, _OUT_OF_REACH, self.codec.masker)
+        return replace(self, codec=codec, secrets=_OUT_OF_REACH)
+
+    def constant(self, key: object, value: Any) -> bytes:
+        if (data := self.constants.get(key)) is None:
+            if key in self.constants and self.secrets is _OUT_OF_REACH:
+                raise NeedsStore
+            self.constants.setdefault(key, None)
+            data = self.constants[key] = self.codec.encode(value)
+        return data
+
+    def decoded(self, argument: Argument | None) -> Any:
+        return None if argument is None else realize(argument, self.codec, self.secrets)
+
+    def encoded(self, argument: Argument) -> bytes:
+        return argument if type(argument) is bytes else encoded(argument, self.codec, self.secrets)

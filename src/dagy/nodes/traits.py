@@ -1,0 +1,18 @@
+"""What the engine must know of the few built-in nodes that it treats apart. It knows none by name."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True, slots=True)
+class Traits:
+    steers: bool = False  # it does no real work, and so stays in the owner's process
+    waits: bool = False  # its timeout is a deadline, and its answer is about the item of each loop around it
+    joins_lists: bool = False  # a constant list on its many-port stands for several edges
+    cases_setting: str = ""  # a list of {when, port}, of which none is evaluated after the first that holds
+    function_setting: str = ""  # names a function, which counts as its code
+    has_python: Callable[[Mapping[str, Any]], bool] | None = None  # in its code settings, for this config
+
+
+NO_TRAITS = Traits()
