@@ -110,6 +110,45 @@ def test_latest_skips_the_past_but_nothing_between_two_runs(topic, batch):
     assert batch(start="latest") == [4, 5]
 
 
+def test_latest_reads_the_whole_of_a_partition_that_is_newer_than_the_group(topic, batch):
+    topic.send_numbers(range(4))
+    topic.commit({0: 1, 1: 1, 2: 1})  # as when the topic had three
+
+    assert batch(start="latest") == [3]
+
+
+def test_latest_starts_where_the_first_attempt_did(topic):
+    config, context = topic.config | {"start": "latest"}, ExecutionContext()
+    assert attempt("kafka_ingest", config, context).success  # but was never journalled
+    topic.send_numbers([1])
+
+    assert attempt("kafka_ingest", config, context).outputs["metadata_out"]["rows"] == 1
+
+
+def test_what_retention_removed_unread_is_reported_once(tmp_path, topic, batch):
+    assert batch() == []
+    for _ in range(10):
+        topic.send(bytes(900_000))  # the cluster keeps 5 MiB of a partition
+    config = topic.config | {"value_format": "bytes", "max_messages": 1}
+
+    first, second = (run_in_flow(tmp_path, "kafka_ingest", config) for _ in range(2))
+
+    [oldest] = first.outputs["result"]["offset"].to_pylist()
+    assert first.nodes["it"].outputs["metadata_out"]["missed"] == oldest > 0
+    assert f"lost up to {oldest} unread messages between offsets 0 and {oldest}" in str(first.logs)
+    assert (second.nodes["it"].outputs["metadata_out"]["missed"], second.logs) == (0, [])
+
+
+def test_a_topic_that_was_made_anew_is_reported_and_read_from_its_start(tmp_path, topic, batch):
+    topic.commit({0: 2})
+    assert "ends at offset 0, but the group was at 2" in str(
+        run_in_flow(tmp_path, "kafka_ingest", topic.config).logs
+    )
+    topic.send_numbers([0, 4, 8])
+
+    assert batch() == [0, 4, 8]
+
+
 def test_it_can_wait_for_a_first_message(topic, batch):
     with ThreadPoolExecutor() as pool:
         waiting = pool.submit(batch, wait_seconds=120)

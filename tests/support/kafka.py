@@ -2,6 +2,7 @@
 
 import json
 import uuid
+from contextlib import closing
 
 from tests.support.services import require_module
 
@@ -21,6 +22,16 @@ class Topic:
     def send(self, value, partition=0, **details):
         self._producer.produce(self.name, value, partition=partition, **details)
         assert self._producer.flush(60) == 0
+
+    def commit(self, offsets):
+        """Put the group at these offsets, by partition."""
+        from confluent_kafka import Consumer, TopicPartition
+
+        servers = self.config["bootstrap_servers"]
+        properties = {"bootstrap.servers": servers, "group.id": "g", "enable.metrics.push": False}
+        with closing(Consumer(properties)) as consumer:
+            positions = [TopicPartition(self.name, *position) for position in offsets.items()]
+            consumer.commit(offsets=positions, asynchronous=False)
 
     def send_numbers(self, numbers):
         for number in numbers:

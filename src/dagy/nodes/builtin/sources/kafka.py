@@ -7,6 +7,7 @@ starts at once, and its offsets can be committed later, from whichever process j
 from __future__ import annotations
 
 import time
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -71,7 +72,7 @@ class KafkaIngest(TypedNode[KafkaConfig], BlockingNode):
     @classmethod
     def connectors(cls) -> list[ConnectorDef]:
         rows = "A row a message: `partition`, `offset`, `timestamp`, `key`, `value` and `headers`."
-        return source_ports(rows, "and the next `offsets` by partition.")
+        return source_ports(rows, "the next `offsets` by partition, and how many were `missed`.")
 
     @classmethod
     def requires(cls, config: Mapping[str, Any]) -> Mapping[str, str]:
@@ -79,16 +80,16 @@ class KafkaIngest(TypedNode[KafkaConfig], BlockingNode):
 
     def process(self, context: ExecutionContext) -> dict[str, Any]:
         with _consumer(self.settings) as consumer:
-            offsets = self._assign(consumer)
-            messages = self._batch(consumer, set(offsets), context)
-        offsets |= {message.partition(): message.offset() + 1 for message in messages}
+            starts = self._assign(consumer, context)
+            messages = self._batch(consumer, set(starts), context)
+            offsets, missed = self._progress(consumer, starts, messages, context)
         table = self._tabulate(messages)
         context.on_commit(partial(_commit, self.settings, offsets))
         return source_outputs(
-            table, offsets={str(partition): offset for partition, offset in offsets.items()}
+            table, offsets={str(partition): offset for partition, offset in offsets.items()}, missed=missed
         )
 
-    def _assign(self, consumer: Any) -> dict[int, int]:
+    def _assign(self, consumer: Any, context: ExecutionContext) -> dict[int, int]:
         """Where each partition starts. It is committed even with no message, or `latest` skips some."""
         from confluent_kafka import KafkaException, TopicPartition
 
@@ -96,16 +97,60 @@ class KafkaIngest(TypedNode[KafkaConfig], BlockingNode):
         topic = consumer.list_topics(given.topic, timeout).topics[given.topic]
         if topic.error:
             raise KafkaException(topic.error)
-        partitions = consumer.committed(
-            [TopicPartition(given.topic, each) for each in topic.partitions], timeout
+        starts = {}
+        for each in consumer.committed([TopicPartition(given.topic, n) for n in topic.partitions], timeout):
+            if each.error:
+                raise KafkaException(each.error)
+            if each.offset >= 0:
+                starts[each.partition] = each.offset
+        if not starts and given.start == "latest":
+            # Recorded, or a retry would skip what has arrived since the first attempt.
+            ends = context.step(
+                "latest1", lambda: [[n, self._span(consumer, n)[1]] for n in topic.partitions]
+            )
+            starts = dict(map(tuple, ends))
+        # Any other partition is read whole: if the group is older than it, all that it holds is new.
+        starts = {n: starts[n] if n in starts else self._span(consumer, n)[0] for n in topic.partitions}
+        consumer.assign([TopicPartition(given.topic, *start) for start in starts.items()])
+        return starts
+
+    def _span(self, consumer: Any, partition: int) -> tuple[int, int]:
+        """The offset of the oldest message that is kept, and the one that the next message will get."""
+        from confluent_kafka import TopicPartition
+
+        given = self.settings
+        span = consumer.get_watermark_offsets(
+            TopicPartition(given.topic, partition), given.request_timeout_seconds
         )
-        for partition in partitions:
-            if partition.error:
-                raise KafkaException(partition.error)
-            if partition.offset < 0:
-                partition.offset = consumer.get_watermark_offsets(partition, timeout)[given.start == "latest"]
-        consumer.assign(partitions)
-        return {partition.partition: partition.offset for partition in partitions}
+        if span is None:
+            raise RetryableError(f"Kafka at {given.bootstrap_servers} did not answer in time.")
+        return span[0], span[1]
+
+    def _progress(
+        self, consumer: Any, starts: dict[int, int], messages: list[Any], context: ExecutionContext
+    ) -> tuple[dict[int, int], int]:
+        """Where each partition goes on, and how many offsets were removed before they could be read."""
+        read: dict[int, list[int]] = {partition: [] for partition in starts}
+        for message in messages:
+            read[message.partition()].append(message.offset())
+        offsets, missed = {}, 0
+        for partition, start in starts.items():
+            oldest, end = self._span(consumer, partition)
+            place = f"Kafka: partition {partition} of '{self.settings.topic}'"
+            if start > end:
+                context.log_warning(
+                    f"{place} ends at offset {end}, but the group was at {start}. "
+                    "The topic was made anew or cut short, so it is read from its oldest message."
+                )
+                start = oldest
+            if (gap := oldest - start - bisect_left(read[partition], oldest)) > 0:
+                missed += gap
+                context.log_warning(
+                    f"{place} lost up to {gap:,} unread messages between offsets {start} and {oldest}. "
+                    "Run more often, or raise the topic's retention."
+                )
+            offsets[partition] = max(oldest, read[partition][-1] + 1 if read[partition] else start)
+        return offsets, missed
 
     def _batch(self, consumer: Any, unfinished: set[int], context: ExecutionContext) -> list[Any]:
         from confluent_kafka import KafkaError, KafkaException
