@@ -83,6 +83,22 @@ def test_a_missing_table_is_reported_on_opening(aws, monkeypatch):
         open_node_store(Store(MEMORY))
 
 
+def test_the_region_is_chosen_as_by_the_aws_command_line(aws, monkeypatch, tmp_path):
+    (tmp_path / "config").write_text("[default]\nregion = eu-north-1\n")
+    sources = {
+        "AWS_REGION": ("eu-west-1", "eu-west-1"),
+        "AWS_DEFAULT_REGION": ("eu-west-2", "eu-west-2"),
+        "AWS_CONFIG_FILE": (str(tmp_path / "config"), "eu-north-1"),
+    }
+    for name, (value, _) in sources.items():
+        monkeypatch.setenv(name, value)
+
+    for name, (_, region) in sources.items():
+        with pytest.raises(StoreError, match=f"in {region} cannot be used"):
+            open_node_store(Store(MEMORY))
+        monkeypatch.delenv(name)
+
+
 def test_an_unreachable_service_is_reported_on_opening(aws, monkeypatch):
     monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{free_port()}")
 

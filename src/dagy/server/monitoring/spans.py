@@ -1,17 +1,15 @@
 """Turn a run's journal entries into OpenTelemetry spans: one for the run, and one for each attempt."""
 
 import hashlib
-import os
 import re
 from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import Any, Final
 
 from opentelemetry.context import Context
-from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
-from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 from opentelemetry.trace import Span, StatusCode, Tracer, set_span_in_context
 
@@ -30,10 +28,12 @@ class _Ids(RandomIdGenerator):
 
 
 class Tracing:
-    def __init__(self) -> None:
-        name = os.environ.get("OTEL_SERVICE_NAME") or "dagy"
-        self._provider = TracerProvider(resource=Resource.create({"service.name": name}), id_generator=_Ids())
-        self._provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+    def __init__(self, exporter: SpanExporter) -> None:
+        # The user's name for the service wins, from OTEL_SERVICE_NAME or OTEL_RESOURCE_ATTRIBUTES.
+        is_named = OTELResourceDetector().detect().attributes.get("service.name")
+        resource = Resource.create({} if is_named else {"service.name": "dagy"})
+        self._provider = TracerProvider(resource=resource, id_generator=_Ids())
+        self._provider.add_span_processor(BatchSpanProcessor(exporter))
 
     def of(self, run: RunRow) -> "RunSpans":
         # A run that waits or changes owners has a span for each stretch, all in one trace.

@@ -16,6 +16,7 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from botocore.exceptions import BotoCoreError
+from botocore.session import Session
 from pynamodb.connection import Connection
 from pynamodb.exceptions import DoesNotExist, PynamoDBException, TransactWriteError
 from pynamodb.models import Model
@@ -46,7 +47,7 @@ _SAME_IN_BOTH = (
 
 class DynamoNodeStore(NodeStore):
     def __init__(self) -> None:
-        self._region = os.environ.get("AWS_REGION") or "us-east-1"
+        self._region = _region()
         self._definitions = self._bind(DefinitionItem)
         self._versions = self._bind(VersionItem)
         self._connection = Connection(self._region, **_CLIENT)  # type: ignore[arg-type]
@@ -154,6 +155,14 @@ class DynamoNodeStore(NodeStore):
                 f"{self._versions.Meta.table_name} in {self._region} cannot be used: "
                 f"{str(cause).rstrip('.')}. {fix}"
             ) from None
+
+
+def _region() -> str:
+    """In the AWS command line's order. botocore reads AWS_DEFAULT_REGION, then the profile."""
+    try:
+        return os.environ.get("AWS_REGION") or Session().get_config_variable("region") or "us-east-1"
+    except BotoCoreError as error:
+        raise StoreError(f"DynamoDB's region cannot be chosen: {error}. Check AWS_PROFILE.") from None
 
 
 def _scoped(scope: str, name: str) -> str:
