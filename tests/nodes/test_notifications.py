@@ -3,6 +3,7 @@ import re
 import ssl
 from contextlib import ExitStack
 from email import message_from_bytes
+from urllib.parse import parse_qsl
 
 import pyarrow as pa
 import pytest
@@ -220,6 +221,37 @@ class TestEmail:
 
         assert len(mailbox.envelopes) == 1
         assert ("535" in str(error), "not-that-one" in str(error), error.retryable) == (True, False, False)
+
+    @pytest.mark.filterwarnings("ignore:Session.login_data")
+    def test_logging_in_with_oauth(self, serve, tls, http_mock):
+        mailbox = serve(tls_context=tls, require_starttls=True, auth_required=True)
+        granted = Reply(json={"access_token": "made-up-token", "token_type": "Bearer", "expires_in": 3599})
+        refused = Reply(401, json={"error": "invalid_client", "error_description": "AADSTS7000215"})
+        url = http_mock.on("/token", granted, granted, refused, Reply(503), Reply(body="<html>"))
+        user = mailbox.config | {"username": "me@example.com"}
+        application = user | {"token_url": url, "client_id": "app", "client_secret": "a&b"}
+
+        outputs_of("email", application)
+        outputs_of("email", application | {"refresh_token": "consent"})
+        outputs_of("email", user | {"access_token": "made-up-token"})
+
+        known = {"client_id": "app", "client_secret": "a&b"}
+        assert [dict(parse_qsl(request.body.decode())) for request in http_mock.requests] == [
+            known | {"grant_type": "client_credentials", "scope": "https://outlook.office365.com/.default"},
+            known | {"grant_type": "refresh_token", "refresh_token": "consent"},
+        ]
+        for config, cause, retryable in [
+            (application, "AADSTS7000215", False),
+            (application, "503", True),
+            (application, "gave no access token", False),
+            (user | {"access_token": "expired"}, "the token may send mail as that user", False),
+            (user | {"access_token": "made-up-token", "port": serve().config["port"]}, "STARTTLS", False),
+            (application | {"password": "too"}, "only one of 'password' and 'token_url'", False),
+            (application | {"client_id": None}, "OAuth 2 needs", False),
+        ]:
+            error = failure_of("email", config)
+            assert (cause in str(error), error.retryable) == (True, retryable), error
+        assert len(mailbox.envelopes) == 3
 
     def test_tls_from_the_start_checks_the_certificate(self, serve, tls, monkeypatch):
         mailbox = serve(ssl_context=tls)

@@ -1,10 +1,12 @@
 """A real SMTP server on loopback that keeps what it is sent, and refuses what it is told to."""
 
+from base64 import b64decode
 from contextlib import contextmanager
 from email import message_from_bytes
 from email.policy import default
 
 from aiosmtpd.controller import Controller
+from aiosmtpd.smtp import AuthResult
 
 from tests.support.services import free_port
 
@@ -24,6 +26,13 @@ class Mailbox:
         if "DATA" not in self.refusals:
             self.envelopes.append(envelope)
         return self.refusals.get("DATA", "250 OK")
+
+    async def auth_XOAUTH2(self, server, args):
+        """As Google and Microsoft describe it: a refusal is a challenge, which the client must answer."""
+        if b64decode(args[1]) == b"user=me@example.com\1auth=Bearer made-up-token\1\1":
+            return AuthResult(success=True)
+        await server.challenge_auth('{"status":"401"}')
+        return AuthResult(success=False, handled=False)
 
     def last(self):
         return message_from_bytes(self.envelopes[-1].content, policy=default)

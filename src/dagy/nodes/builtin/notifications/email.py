@@ -34,12 +34,14 @@ from dagy.nodes import (
     outbound,
 )
 from dagy.nodes.builtin import official
+from dagy.nodes.builtin._http import send
 from dagy.nodes.builtin._text_setting import Text
 from dagy.nodes.builtin.notifications.text import with_data
 from dagy.nodes.typed import NodeConfig, TypedNode, setting
 
 _MOST_RECIPIENTS: Final = 100  # all that a server must accept for one message
 _MOST_ATTACHED_BYTES: Final = 50 << 20
+_MICROSOFT_SCOPE: Final = "https://outlook.office365.com/.default"
 # Seven-bit text in short lines passes through every server.
 _POLICY: Final = SMTP.clone(cte_type="7bit")
 
@@ -77,10 +79,32 @@ class EmailConfig(NodeConfig):
     host: str = setting(min_length=1, label="SMTP host", description="The mail server.")
     port: int = setting(587, ge=1, le=65535, description="Usually 587, or 465 for TLS from the start.")
     security: Literal["auto", "starttls", "tls", "none"] = setting(
-        "auto", description="Auto is TLS on port 465, else STARTTLS: if offered, and always with a password."
+        "auto", description="Auto is TLS on port 465, else STARTTLS: if offered, and always to log in."
     )
     username: str | None = setting(None, description="The account to log in as.")
     password: str | None = setting(None, kind=ConfigFieldType.SECRET, description="The account's password.")
+    token_url: str | None = setting(
+        None,
+        label="Token URL",
+        pattern=r"^(https://|http://(127\.0\.0\.1|localhost)[:/]|$)",
+        description="For OAuth 2, in place of a password: the https address that gives access tokens.",
+    )
+    client_id: str | None = setting(None, label="Client ID", description="OAuth 2: the application's ID.")
+    client_secret: str | None = setting(
+        None, kind=ConfigFieldType.SECRET, description="OAuth 2: the application's secret."
+    )
+    refresh_token: str | None = setting(
+        None,
+        kind=ConfigFieldType.SECRET,
+        description="OAuth 2: a user's consent, if the application needs it.",
+    )
+    scope: str | None = setting(
+        None,
+        description="OAuth 2: what to ask for. Without a refresh token, Microsoft 365's mail by default.",
+    )
+    access_token: str | None = setting(
+        None, kind=ConfigFieldType.SECRET, description="OAuth 2: a token that you have already."
+    )
     sender: AddressLine = setting(
         label="From", description="The sender, such as Reports <reports@example.com>."
     )
@@ -97,8 +121,14 @@ class EmailConfig(NodeConfig):
     def _complete(self) -> Self:
         if not (self.to or self.cc or self.bcc):
             raise ValueError("there is no recipient: set 'to'")
-        if bool(self.username) != bool(self.password):
-            raise ValueError("set both 'username' and 'password', or neither")
+        proofs = [name for name in ("password", "token_url", "access_token") if getattr(self, name)]
+        if len(proofs) > 1:
+            raise ValueError(f"set only one of {' and '.join(map(repr, proofs))}")
+        if bool(self.username) != bool(proofs):
+            raise ValueError(f"set both 'username' and '{next(iter(proofs), 'password')}', or neither")
+        application = [self.token_url, self.client_id, self.client_secret or self.refresh_token]
+        if any(application) and not all(application):
+            raise ValueError("OAuth 2 needs 'token_url', 'client_id', and 'client_secret' or 'refresh_token'")
         return self
 
 
@@ -187,7 +217,7 @@ class Email(TypedNode[EmailConfig]):
         import aiosmtplib
 
         given, security = self.settings, self.settings.security
-        if security == "auto" and (given.port == 465 or given.password):
+        if security == "auto" and (given.port == 465 or given.username):
             security = "tls" if given.port == 465 else "starttls"
         try:
             refused, _ = await aiosmtplib.send(
@@ -198,6 +228,7 @@ class Email(TypedNode[EmailConfig]):
                 port=given.port,
                 username=given.username or None,
                 password=given.password or None,
+                oauth_token_generator=self._access_token if given.token_url or given.access_token else None,
                 use_tls=security == "tls",
                 start_tls=None if security == "auto" else security == "starttls",
                 local_hostname=socket.gethostname(),  # the default asks DNS, which can take seconds
@@ -209,6 +240,27 @@ class Email(TypedNode[EmailConfig]):
             raise self._explained(error) from None
         return dict(refused)
 
+    async def _access_token(self) -> str:
+        import httpx
+
+        given = self.settings
+        if given.access_token:
+            return given.access_token
+        form = {
+            "grant_type": "refresh_token" if given.refresh_token else "client_credentials",
+            "client_id": given.client_id,
+            "client_secret": given.client_secret,
+            "refresh_token": given.refresh_token,
+            "scope": given.scope or (None if given.refresh_token else _MICROSOFT_SCOPE),
+        }
+        async with httpx.AsyncClient(timeout=given.request_timeout_seconds) as client:
+            filled = {name: value for name, value in form.items() if value}
+            reply = await send(client, "The token service", "POST", given.token_url or "", data=filled)
+        try:
+            return str(reply.json()["access_token"])
+        except (ValueError, KeyError, TypeError):
+            raise PermanentError("The token service gave no access token. Check 'token_url'.") from None
+
     def _explained(self, error: Exception) -> NodeError:
         import aiosmtplib
 
@@ -216,8 +268,12 @@ class Email(TypedNode[EmailConfig]):
             message = f"{self._server} answered {error.code}: {error.message}"
             if error.code < 500:
                 return RetryableError(message)
-            is_login = isinstance(error, aiosmtplib.SMTPAuthenticationError)
-            return PermanentError(f"{message}. Check 'username' and 'password'." if is_login else message)
+            if isinstance(error, aiosmtplib.SMTPAuthenticationError):
+                proof = (
+                    "'password'" if self.settings.password else "that the token may send mail as that user"
+                )
+                message = f"{message}. Check 'username' and {proof}."
+            return PermanentError(message)
         if isinstance(error, ssl.SSLError) or isinstance(error.__cause__, ssl.SSLError):
             return PermanentError(f"{self._server} failed TLS: {error}. Check 'host', 'port' and 'security'.")
         if isinstance(error, OSError):
