@@ -6,9 +6,10 @@ import pyarrow as pa
 import pytest
 
 import dagy
+from dagy.nodes import ExecutionContext
 from tests.support.bigquery import FakeBigQuery, fault
 from tests.support.http_mock import Reply
-from tests.support.nodes import failure_of, outputs_of, run_in_flow
+from tests.support.nodes import attempt, failure_of, outputs_of, run_in_flow
 from tests.support.services import free_port, require_module
 
 require_module("google.cloud.bigquery")
@@ -149,11 +150,97 @@ def test_a_result_that_ends_early_is_no_result(bigquery):
     assert error.retryable and "1 of 2 rows" in str(error)
 
 
-def test_a_job_that_is_lost_sight_of_is_cancelled_before_the_retry(bigquery):
-    bigquery.faults = {"poll": fault(503, "backendError")}
+def unavailable():
+    return fault(503, "backendError", **{"Retry-After": "0"})
 
-    assert failure_of("bigquery_ingest", bigquery.config).retryable
-    assert bigquery.cancelled.is_set()
+
+def test_a_failed_poll_leaves_the_job_alone(bigquery):
+    bigquery.faults = {"poll": unavailable()}
+
+    assert outputs_of("bigquery_ingest", bigquery.config)["metadata_out"]["rows"] == 1
+    assert (len(bigquery.jobs), bigquery.cancelled.is_set()) == (1, False)
+
+
+@pytest.mark.parametrize(("place", "times"), [("inserted", 1), ("poll", 4), (1, 1)])
+def test_a_resumed_run_takes_up_its_job_and_submits_no_other(tmp_path, bigquery, place, times):
+    bigquery.pages, bigquery.faults = [[["1"]], [["2"]]], {place: [unavailable()] * times}
+
+    failed = run_in_flow(tmp_path, "bigquery_ingest", bigquery.config)
+
+    assert "backendError" in failed.error["message"]
+    assert dagy.resume(failed.id).outputs["result"]["n"].to_pylist() == [1, 2]
+    assert (len(bigquery.jobs), bigquery.cancelled.is_set()) == (1, False)
+
+
+@pytest.mark.parametrize("again", [dagy.resume, dagy.rerun])
+def test_an_edited_query_never_takes_up_the_old_job(tmp_path, bigquery, again):
+    bigquery.faults = {0: unavailable()}
+    failed = run_in_flow(tmp_path, "bigquery_ingest", bigquery.config)
+    flow = tmp_path / "flow.json"
+    flow.write_text(flow.read_text().replace("SELECT 1", "SELECT 2"))
+
+    assert again(failed.id).state == "completed"
+    assert [job["configuration"]["query"]["query"] for job in bigquery.jobs] == ["SELECT 1", "SELECT 2"]
+
+
+def test_a_job_that_failed_is_submitted_anew_and_so_is_a_query_that_is_not_to_be_reused(tmp_path, bigquery):
+    bigquery.job_error = "jobBackendError"
+
+    run = run_in_flow(
+        tmp_path, "bigquery_ingest", bigquery.config, retries=1, retry_delay_seconds=0, reuse=False
+    )
+
+    assert (run.state, len(bigquery.jobs)) == ("completed", 2)
+    assert (dagy.rerun(run.id).state, len(bigquery.jobs)) == ("completed", 3)
+
+
+@pytest.mark.parametrize(
+    ("statement", "state", "jobs"), [("SELECT", "completed", 2), ("SCRIPT", "failed", 1)]
+)
+def test_only_a_select_is_repeated_once_its_rows_have_expired(tmp_path, bigquery, statement, state, jobs):
+    bigquery.statement_type, bigquery.faults = statement, {0: unavailable()}
+    failed = run_in_flow(tmp_path, "bigquery_ingest", bigquery.config)
+    bigquery.expired = {bigquery.jobs[0]["jobReference"]["jobId"]}
+
+    assert (dagy.resume(failed.id).state, len(bigquery.jobs)) == (state, jobs)
+
+
+def test_a_null_and_an_empty_list_get_the_types_that_the_query_needs(bigquery):
+    bigquery.needed_types = {
+        "ids": {"type": "ARRAY", "arrayType": {"type": "INT64"}},
+        "least": {"type": "FLOAT64"},
+        "price": {"type": "NUMERIC"},
+        "tiny": {"type": "BIGNUMERIC"},
+    }
+    params = {"ids": [], "least": None, "price": Decimal("1.10"), "tiny": Decimal("1e-10")}
+    config = bigquery.config | {"params": params}
+    assert outputs_of("bigquery_ingest", config)
+
+    bigquery.can_infer = False
+    assert "ids, least went as STRING: set 'param_types'" in str(failure_of("bigquery_ingest", config))
+    assert outputs_of(
+        "bigquery_ingest", config | {"param_types": {"ids": "array<int64>", "least": "FLOAT64"}}
+    )
+
+
+def test_bignumeric_keeps_every_digit_in_a_form_that_sql_takes(bigquery):
+    wide = "9" * 38 + ".5"
+    bigquery.fields = [{"name": name, "type": "BIGNUMERIC"} for name in ("price", "fine", "big", "wide")]
+    bigquery.fields += [{"name": "all", "type": "BIGNUMERIC", "mode": "REPEATED"}]
+    bigquery.fields += [{"name": "in", "type": "RECORD", "fields": bigquery.fields[:1]}]
+    numbers = ["1.25", "0." + "3" * 30, "7" * 35]
+    bigquery.pages = [[[*numbers, wide, [{"v": "2.5"}], {"f": [{"v": "3.5"}]}], [*[None] * 4, [], None]]]
+
+    result = attempt("bigquery_ingest", bigquery.config, ExecutionContext())
+    query = {"query": "SELECT * FROM data_in"}
+    row, _ = outputs_of("sql_transform", query, data_in=result.outputs["data_out"])["data_out"].to_pylist()
+
+    assert Decimal(row.pop("wide")) == Decimal(wide)
+    assert list(row.values()) == [*map(Decimal, numbers), [Decimal("2.5")], {"price": Decimal("3.5")}]
+    assert ["'wide'" in line["message"] for line in result.logs] == [True]
+    stored_earlier = pa.table({"n": pa.array([Decimal("1.25")] * 2, pa.decimal256(76, 38))})
+    total = outputs_of("sql_transform", {"query": "SELECT sum(n) AS n FROM data_in"}, data_in=stored_earlier)
+    assert total["data_out"].to_pylist() == [{"n": Decimal("2.5")}]
 
 
 def test_cancelling_the_run_cancels_the_job(tmp_path, bigquery):
@@ -174,6 +261,7 @@ def test_cancelling_the_run_cancels_the_job(tmp_path, bigquery):
         ({"credentials": "made-up-key"}, "service account's JSON key"),
         ({"credentials": '{"private_key": "made-up-key"}'}, "service account's JSON key"),
         ({"params": {"mixed": [1, "a"]}}, "parameter 'mixed'"),
+        ({"param_types": {"ids": "WHOLE"}}, "'WHOLE' is not one of"),
     ],
 )
 def test_wrong_settings_send_nothing(bigquery, http_mock, config, named):

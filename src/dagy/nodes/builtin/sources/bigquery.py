@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-import datetime as dt
+import itertools
 import json
-from collections.abc import Mapping
+import re
+import time
+import uuid
+from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
-from decimal import Decimal
 from typing import Any
 
 from dagy.nodes import (
@@ -22,24 +24,17 @@ from dagy.nodes import (
 )
 from dagy.nodes.builtin import official
 from dagy.nodes.builtin._cancelling import interrupt_on_cancel
+from dagy.nodes.builtin._decimals import with_narrow_decimals
 from dagy.nodes.builtin._http import retry_after, status_error
 from dagy.nodes.builtin._tables import source_outputs, source_ports
+from dagy.nodes.builtin.sources._bigquery_parameters import ParameterType, needed_types, parameter, type_of
 from dagy.nodes.typed import NodeConfig, TypedNode, setting
 
 _REQUEST_SECONDS = 120
+_ONCE = {"retry": None, "job_retry": None}
 # BigQuery throttles with a 403, so the reason decides and not the status.
 _PASSING_REASONS = {"ratelimitexceeded", "backenderror", "internalerror", "badgateway"}
-_PARAMETER_TYPES = {
-    bool: "BOOL",
-    int: "INT64",
-    float: "FLOAT64",
-    Decimal: "BIGNUMERIC",
-    str: "STRING",
-    bytes: "BYTES",
-    dt.date: "DATE",
-    dt.time: "TIME",
-    dt.datetime: "DATETIME",
-}
+_MISSED_POLLS = 3  # in a row, before the attempt fails
 
 
 class BigQueryConfig(NodeConfig):
@@ -48,6 +43,9 @@ class BigQueryConfig(NodeConfig):
     )
     query: str = setting(min_length=1, kind=ConfigFieldType.CODE, description="GoogleSQL.")
     params: dict[str, Any] = setting({}, label="Parameters", description="Values for @name in the query.")
+    param_types: dict[str, ParameterType] = setting(
+        {}, label="Parameter types", description="Where a value does not tell, as in {ids: INT64} for a list."
+    )
     maximum_bytes_billed: int = setting(
         10 * 2**30,
         gt=0,
@@ -67,6 +65,8 @@ class BigQueryConfig(NodeConfig):
 
 
 class BigQueryIngest(TypedNode[BigQueryConfig], BlockingNode):
+    _guessed: Sequence[str] = ()  # parameters whose type nothing told
+
     @classmethod
     def metadata(cls) -> NodeMetadata:
         about = "Reads the result of a BigQuery query into a table, under a cost cap."
@@ -89,10 +89,8 @@ class BigQueryIngest(TypedNode[BigQueryConfig], BlockingNode):
         try:
             with closing(self._client()) as client:
                 return self._query(client, context)
-        except GoogleAPICallError as error:
+        except (GoogleAPICallError, OSError, TransportError) as error:
             raise self._explained(error) from None
-        except (OSError, TransportError) as error:
-            raise RetryableError(f"BigQuery did not answer: {str(error) or 'timed out'}") from None
         except GoogleAuthError as error:
             kind = RetryableError if error.retryable else PermanentError
             raise kind(f"BigQuery: could not sign in. Check 'credentials'. {error}") from None
@@ -115,39 +113,94 @@ class BigQueryIngest(TypedNode[BigQueryConfig], BlockingNode):
         return bigquery.Client(given.project, credentials, location=given.location, client_options=options)
 
     def _query(self, client: Any, context: ExecutionContext) -> dict[str, Any]:
-        from google.cloud import bigquery
+        from google.api_core.exceptions import NotFound
+
+        # A job's id is recorded before it is sent. So a later attempt finds the job, and pays for no other
+        # unless that one failed, or was only a SELECT whose rows have since expired.
+        for number in itertools.count():
+            job_id = context.step(f"job1:{number}", lambda: f"dagy_{uuid.uuid4().hex}")
+            job, is_new = self._submit(client, job_id)
+            self._wait(client, job, context)
+            if job.error_result and not is_new and not context.cancelled:
+                continue
+            try:
+                rows = job.result(timeout=_REQUEST_SECONDS, **_ONCE)
+                table = rows.to_arrow(create_bqstorage_client=False)
+                break
+            except NotFound:
+                if is_new or job.statement_type != "SELECT":
+                    raise
+        if table.num_rows != (rows.total_rows or 0):
+            raise RetryableError(f"BigQuery sent {table.num_rows:,} of {rows.total_rows:,} rows.")
+        details = {"job_id": job.job_id, "bytes_billed": job.total_bytes_billed, "cache_hit": job.cache_hit}
+        return source_outputs(with_narrow_decimals(table, context.log_warning), **details)
+
+    def _submit(self, client: Any, job_id: str) -> tuple[Any, bool]:
+        """The job of this id, and whether it is new."""
+        from google.api_core.exceptions import Conflict
+        from google.cloud.bigquery import QueryJobConfig
 
         given = self.settings
-        config = bigquery.QueryJobConfig(
-            query_parameters=[_parameter(name, value) for name, value in given.params.items()],
+        config = QueryJobConfig(
+            query_parameters=self._parameters(client),
             maximum_bytes_billed=given.maximum_bytes_billed,
             job_timeout_ms=int(given.job_timeout_seconds * 1000),
         )
-        once = {"retry": None, "job_retry": None}
-        job = client.query(given.query, config, timeout=_REQUEST_SECONDS, **once)
+        try:
+            return client.query(given.query, config, job_id, timeout=_REQUEST_SECONDS, **_ONCE), True
+        except Conflict as error:
+            # A job in a single region is found only by its location, as in `Job shop:europe-west1.ID`.
+            named = re.search(rf":([\w-]+)\.{job_id}", error.message)
+            location = named[1] if named else given.location
+            return client.get_job(job_id, location=location, retry=None, timeout=_REQUEST_SECONDS), False
+
+    def _parameters(self, client: Any) -> list[Any]:
+        """A null or an empty list has no type. A free dry run without it tells what the query needs."""
+        from google.api_core.exceptions import BadRequest
+        from google.cloud.bigquery import QueryJobConfig
+
+        given = self.settings
+        types = {name: given.param_types.get(name) or type_of(name, v) for name, v in given.params.items()}
+        if None in types.values():
+            known = [parameter(name, given.params[name], kind) for name, kind in types.items() if kind]
+            config = QueryJobConfig(dry_run=True, query_parameters=known)
+            with suppress(BadRequest):  # The query itself will say what is wrong, if anything is.
+                trial = client.query(given.query, config, timeout=_REQUEST_SECONDS, **_ONCE)
+                needed = needed_types(trial)
+                types = {name: kind or needed.get(name.lower()) for name, kind in types.items()}
+        self._guessed = [name for name, kind in types.items() if not kind]
+        return [parameter(name, given.params[name], kind or "STRING") for name, kind in types.items()]
+
+    def _wait(self, client: Any, job: Any, context: ExecutionContext) -> None:
+        from google.api_core.exceptions import GoogleAPICallError
 
         def stop() -> None:
-            with suppress(Exception):  # The failure that led here is the one to report.
+            with suppress(Exception):  # It is asked again until the job has ended.
                 client.cancel_job(job.job_id, location=job.location, retry=None, timeout=10)
 
-        try:
-            with interrupt_on_cancel(context, stop):
-                while not job.done(retry=None, timeout=_REQUEST_SECONDS):
-                    with suppress(TimeoutError):
-                        job.result(timeout=_REQUEST_SECONDS, **once)
-        except BaseException:
-            if job.state != "DONE":
-                stop()  # A retry starts a new job, and both would be billed.
-            raise
-        rows = job.result(timeout=_REQUEST_SECONDS, **once)
-        table = rows.to_arrow(create_bqstorage_client=False)
-        if table.num_rows != (rows.total_rows or 0):
-            raise RetryableError(f"BigQuery sent {table.num_rows:,} of {rows.total_rows:,} rows.")
-        return source_outputs(
-            table, job_id=job.job_id, bytes_billed=job.total_bytes_billed, cache_hit=job.cache_hit
-        )
+        missed = 0
+        with interrupt_on_cancel(context, stop):
+            while job.state != "DONE":
+                try:
+                    if not job.done(retry=None, timeout=_REQUEST_SECONDS):
+                        with suppress(TimeoutError):
+                            job.result(timeout=_REQUEST_SECONDS, **_ONCE)
+                    missed = 0
+                except (GoogleAPICallError, OSError) as error:
+                    # A poll also fails when its job has, which the next look at the job shows.
+                    missed += 1
+                    failure = self._explained(error)
+                    if job.state != "DONE" and missed > _MISSED_POLLS:
+                        failure.args = (f"{failure} The job {job.job_id} goes on, and a retry waits for it.",)
+                        raise failure from None
+                    if job.state != "DONE" and failure.retryable:
+                        time.sleep(
+                            2**missed / 4 if failure.retry_after is None else min(failure.retry_after, 30)
+                        )
 
     def _explained(self, error: Any) -> NodeError:
+        if not hasattr(error, "errors"):
+            return RetryableError(f"BigQuery did not answer: {str(error) or 'timed out'}")
         fault = next((each for each in error.errors if isinstance(each, dict)), {})
         reason, said = fault.get("reason", ""), fault.get("message") or error.message
         headers = getattr(error.response, "headers", {})
@@ -155,26 +208,11 @@ class BigQueryIngest(TypedNode[BigQueryConfig], BlockingNode):
             return PermanentError(f"BigQuery: {said} Narrow the query, or raise 'maximum_bytes_billed'.")
         if reason.lower().removeprefix("job") in _PASSING_REASONS:
             return RetryableError(f"BigQuery: {reason}: {said}", retry_after(headers))
+        if reason == "invalidQuery" and self._guessed:
+            names = ", ".join(self._guessed)
+            return PermanentError(
+                f"BigQuery: {said} Having no value, {names} went as STRING: set 'param_types'."
+            )
         if reason and error.code not in (401, 403):
             return PermanentError(f"BigQuery: {reason}: {said}")
         return status_error("BigQuery", error.code or 500, f"{reason} {said}", headers)
-
-
-def _parameter(name: str, value: Any) -> Any:
-    from google.cloud.bigquery import ArrayQueryParameter, ScalarQueryParameter
-
-    items = list(value) if isinstance(value, list | tuple) else [value]
-    kinds = {_parameter_type(item) for item in items if item is not None} or {"STRING"}
-    kinds = {"FLOAT64"} if kinds == {"INT64", "FLOAT64"} else kinds
-    kind = kinds.pop()
-    if kinds or kind is None:
-        raise PermanentError(f"BigQuery: parameter '{name}' must be one plain value, or a list of one type.")
-    if isinstance(value, list | tuple):
-        return ArrayQueryParameter(name, kind, items)
-    return ScalarQueryParameter(name, kind, value)
-
-
-def _parameter_type(value: Any) -> str | None:
-    if isinstance(value, dt.datetime) and value.tzinfo:
-        return "TIMESTAMP"
-    return next((_PARAMETER_TYPES[cls] for cls in type(value).__mro__ if cls in _PARAMETER_TYPES), None)

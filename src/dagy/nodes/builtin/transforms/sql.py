@@ -17,6 +17,7 @@ from dagy.nodes import (
 )
 from dagy.nodes.builtin import official
 from dagy.nodes.builtin._cancelling import interrupt_on_cancel
+from dagy.nodes.builtin._decimals import with_narrow_decimals
 from dagy.nodes.builtin._tables import input_table, table_in, table_out
 from dagy.nodes.typed import NodeConfig, TypedNode, setting
 from dagy.values.columns import with_column
@@ -69,7 +70,10 @@ class SqlTransform(TypedNode[SqlConfig], BlockingNode):
         import duckdb
         import pyarrow as pa
 
-        tables = {port: input_table(context, port) for port in context.upstream_results}
+        tables = {
+            port: with_narrow_decimals(input_table(context, port), context.log_warning)
+            for port in context.upstream_results
+        }
         shapeless = [port for port, table in tables.items() if not table.num_columns]
         with (
             tempfile.TemporaryDirectory(prefix="dagy-sql-") as spill,
