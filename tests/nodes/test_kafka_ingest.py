@@ -81,6 +81,17 @@ def test_a_result_that_was_never_journalled_commits_nothing(topic, batch):
     assert batch() == [0, 1, 2]
 
 
+def test_a_flow_under_test_commits_nothing(topic, batch):
+    topic.send_numbers(range(3))
+
+    @dagy.flow
+    def reading():
+        return dagy.node("kafka_ingest", **topic.config)()
+
+    assert dagy.testing.run(reading).outputs["result"].num_rows == 3
+    assert batch() == [0, 1, 2]
+
+
 def test_a_batch_outlives_a_failure_downstream(topic, batch):
     topic.send_numbers(range(3))
     faults = [RuntimeError("the warehouse is down")]

@@ -105,7 +105,7 @@ def test_a_missing_image_is_never_an_output():
 
 @pytest.fixture
 def sleeper(tmp_path):
-    """The config of a container that ignores SIGTERM, as any first process does, and a wait for its process."""
+    """The config of a container that sleeps, and a function that waits for its process."""
     script = f"touch /out/started; sleep 600; echo {tmp_path}"
 
     def started():

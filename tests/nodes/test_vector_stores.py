@@ -16,11 +16,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import dagy
 from dagy.nodes import ExecutionContext
 from dagy.nodes.builtin._batches import batches
 from dagy.nodes.builtin.vector.chroma import _filters as chroma_filters
 from tests.support.http_mock import Reply
-from tests.support.nodes import attempt, failure_of, outputs_of
+from tests.support.nodes import attempt, failure_of, outputs_of, run_in_flow
 from tests.support.services import free_port, require_module, wait_until_serving
 from tests.support.vector_stores import FakePinecone, FakeWeaviate
 
@@ -282,6 +283,19 @@ def test_a_failed_batch_fails_the_node_and_the_next_attempt_starts_there(pinecon
     assert "first 2 of 3 records were done" in attempt("pinecone", config, context).error
     assert attempt("pinecone", config, context).success
     assert pinecone.fake.batches == [2, 1]
+
+
+def test_a_resume_into_another_table_stores_every_record_there(pgvector, tmp_path):
+    pgvector("upsert", ROWS[0])
+    with require_module("psycopg").connect(pgvector.config["url"]) as database:
+        database.execute("ALTER TABLE docs ADD CHECK (id <> 'north')")
+    failed = run_in_flow(tmp_path, "pgvector", pgvector.config | {"batch_size": 2}, {"data_in": ROWS})
+    assert "first 2 of 3 records were done" in failed.error["message"]
+    flow = tmp_path / "flow.json"
+    flow.write_text(flow.read_text().replace('"docs"', '"other"'))
+
+    assert dagy.resume(failed.id).state == "completed"
+    assert len(pgvector.nearest(table="other")) == 3
 
 
 def test_pinecone_storing_part_of_a_batch_is_a_failure(pinecone, http_mock):

@@ -86,6 +86,8 @@ class DockerContainer(ProgramNode):
         words = [*run, *self.words("sh")]
         # The container is the engine's child and not ours, so killing the client would leave it running.
         remove = [engine, "rm", "--force", name]
+        if self.config["engine"] == "podman":
+            remove.insert(2, "--time=0")  # Unlike Docker, it would first wait ten seconds.
         with if_killed(remove):
             finished = None
             try:

@@ -26,6 +26,7 @@ from dagy.nodes.builtin import official
 from dagy.nodes.builtin._cancelling import interrupt_on_cancel
 from dagy.nodes.builtin._decimals import with_narrow_decimals
 from dagy.nodes.builtin._http import retry_after, status_error
+from dagy.nodes.builtin._steps import step_key
 from dagy.nodes.builtin._tables import source_outputs, source_ports
 from dagy.nodes.builtin.sources._bigquery_parameters import ParameterType, needed_types, parameter, type_of
 from dagy.nodes.typed import NodeConfig, TypedNode, setting
@@ -117,8 +118,9 @@ class BigQueryIngest(TypedNode[BigQueryConfig], BlockingNode):
 
         # A job's id is recorded before it is sent. So a later attempt finds the job, and pays for no other
         # unless that one failed, or was only a SELECT whose rows have since expired.
+        key = step_key("job1", self.settings, "project", "query", "params", "param_types")
         for number in itertools.count():
-            job_id = context.step(f"job1:{number}", lambda: f"dagy_{uuid.uuid4().hex}")
+            job_id = context.step(f"{key}:{number}", lambda: f"dagy_{uuid.uuid4().hex}")
             job, is_new = self._submit(client, job_id)
             self._wait(client, job, context)
             if job.error_result and not is_new and not context.cancelled:

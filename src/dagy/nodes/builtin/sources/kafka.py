@@ -25,6 +25,7 @@ from dagy.nodes import (
 )
 from dagy.nodes.builtin import official
 from dagy.nodes.builtin._http import MEGABYTE
+from dagy.nodes.builtin._steps import step_key
 from dagy.nodes.builtin._tables import source_outputs, source_ports
 from dagy.nodes.typed import NodeConfig, TypedNode, setting
 from dagy.values.tables import to_arrow
@@ -105,10 +106,10 @@ class KafkaIngest(TypedNode[KafkaConfig], BlockingNode):
                 starts[each.partition] = each.offset
         if not starts and given.start == "latest":
             # Recorded, or a retry would skip what has arrived since the first attempt.
-            ends = context.step(
-                "latest1", lambda: [[n, self._span(consumer, n)[1]] for n in topic.partitions]
+            key = step_key("latest1", given, "bootstrap_servers", "topic")
+            starts = dict(
+                context.step(key, lambda: [(n, self._span(consumer, n)[1]) for n in topic.partitions])
             )
-            starts = dict(map(tuple, ends))
         # Any other partition is read whole: if the group is older than it, all that it holds is new.
         starts = {n: starts[n] if n in starts else self._span(consumer, n)[0] for n in topic.partitions}
         consumer.assign([TopicPartition(given.topic, *start) for start in starts.items()])

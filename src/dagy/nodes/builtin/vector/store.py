@@ -182,7 +182,10 @@ class VectorNode(TypedNode[Config], BlockingNode):
             with self.open(context) as store:
                 for batch in batches(items, self.batch_size, self.request_bytes, size):
                     _stop_if_cancelled(context)
-                    context.step(f"vectors1:{done}:{len(batch)}", send, store, batch)
+                    # The key changes with the settings, so a resume into another collection skips nothing.
+                    context.step(
+                        f"vectors1:{context.idempotency_key}:{done}:{len(batch)}", send, store, batch
+                    )
                     done += len(batch)
         except NodeError as error:
             if done:
