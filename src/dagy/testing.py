@@ -14,7 +14,7 @@ from dagy.engine.runtime.supervisor import drive
 from dagy.errors import DagyError
 from dagy.executors.protocol import Work
 from dagy.nodes.traits import NO_TRAITS
-from dagy.runs.lifecycle import new_run, store_run
+from dagy.runs.drafts import new_run, store_run
 from dagy.runs.views import Run
 from dagy.sdk.loading import FlowLike, as_flow
 from dagy.spec.params import bind_params

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from standardwebhooks import Webhook
 
-from dagy.server.cron import ticks_after
+from dagy.runs.triggers.cron import ticks_after
 from dagy.store.store import open_store
 from tests.server.kit import DOUBLE, GATED, STEPS, fields, saved, unique
 from tests.support.server import Server, eventually

@@ -14,7 +14,7 @@ from dagy.store.runs import DEFAULT_ORG
 
 if TYPE_CHECKING:
     from dagy.server.access.tokens import Tokens
-    from dagy.server.services import Services
+    from dagy.server.parts import ServerParts
 
 OrgOption = Annotated[str, typer.Option("--org", help="The organisation.")]
 
@@ -87,7 +87,7 @@ def serve(
     serving.serve(settings, _announce)
 
 
-def _announce(url: str, server: "Services") -> None:
+def _announce(url: str, server: "ServerParts") -> None:
     from dagy.spec.problems import short_path
 
     given = os.environ.get("DAGY_TOKEN", "").strip()

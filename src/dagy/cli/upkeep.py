@@ -100,7 +100,7 @@ def prune(
     as_json: AsJson = False,
 ) -> None:
     """Remove old completed runs, cached results and deployed versions."""
-    from dagy.server.retention import prune_deployments
+    from dagy.runs.deployments.pruning import prune_deployments
 
     with Terminal(as_json) as terminal:
         seconds, store = _seconds(older_than), existing_store(place)

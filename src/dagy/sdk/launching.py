@@ -16,12 +16,12 @@ from dagy.engine.reuse.preview import Verdict, preview
 from dagy.engine.runtime.options import Options
 from dagy.engine.runtime.supervisor import drive
 from dagy.errors import DagyError
-from dagy.runs.lifecycle import claim_to_resume, link_rerun, new_run, queue_to_resume, store_run
+from dagy.runs.drafts import claim_to_resume, link_rerun, new_run, queue_to_resume, store_run
+from dagy.runs.resuming import changed_nodes, has_same_wiring, plan_to_continue
 from dagy.runs.signals import send_signal
 from dagy.runs.views import Run
 from dagy.sdk.base_flow import BaseFlow
 from dagy.sdk.loading import flow_today, remember, source_of
-from dagy.sdk.resuming import changed_nodes, has_same_wiring, plan_to_continue
 from dagy.spec.params import bind_params
 from dagy.store.run_meta import RunMeta
 from dagy.store.runs import Claim, RunBusy, RunRow, RunState

@@ -15,6 +15,7 @@ from dagy.server.access.gate import Gate, invalid_status, is_public
 from dagy.server.errors import Refusal, response_for
 from dagy.server.models.common import ApiError, Issue
 from dagy.server.monitoring.metrics import Metrics
+from dagy.server.parts import ServerParts
 from dagy.server.routes import (
     access,
     deployments,
@@ -26,7 +27,6 @@ from dagy.server.routes import (
     system,
     triggers,
 )
-from dagy.server.services import Services
 
 # The busiest first, since a request is matched against each route in turn.
 _ROUTERS: Final[tuple[APIRouter, ...]] = tuple(
@@ -70,10 +70,10 @@ class Api(FastAPI):
         return document
 
 
-def create_app(services: Services) -> ASGIApp:
+def create_app(parts: ServerParts) -> ASGIApp:
     api = Api()
-    api.state.services = services
-    return Gate(_Timed(api, services.metrics), services.settings, services.credentials)
+    api.state.parts = parts
+    return Gate(_Timed(api, parts.metrics), parts.settings, parts.credentials)
 
 
 class _Timed:

@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 
 from dagy.errors import DagyError
+from dagy.runs.deployments.versions import Deployments
 from dagy.sdk.flows import load
 from dagy.server.access.tokens import check_org
-from dagy.server.deployments import Deployments
 from dagy.server.flows.catalogue import describe
 from dagy.server.inspector.flow_reports import examine_file
 from dagy.server.models.common import NAME_PATTERN

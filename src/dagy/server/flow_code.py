@@ -10,12 +10,12 @@ from dagy.engine.plan.definitions import recorded_flow
 from dagy.engine.plan.model import Plan
 from dagy.errors import DagyError
 from dagy.flowgram.documents import bind_own_types
+from dagy.runs.deployments.snapshots import LaidOut
+from dagy.runs.resuming import plan_to_continue
 from dagy.sdk.base_flow import BaseFlow
 from dagy.sdk.loading import flow_today
-from dagy.sdk.resuming import plan_to_continue
 from dagy.server.flows.registered_nodes import node_class_for
 from dagy.server.models.nodes import NodeDefinition
-from dagy.server.snapshots import LaidOut
 from dagy.spec.importing import targets
 from dagy.spec.model import FlowSpec
 from dagy.spec.problems import InvalidFlow, Problem

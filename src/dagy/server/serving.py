@@ -13,7 +13,7 @@ from dagy.errors import DagyError
 from dagy.server.access.gate import is_loopback
 from dagy.server.access.tokens import root_token
 from dagy.server.app import create_app
-from dagy.server.services import Services
+from dagy.server.parts import ServerParts
 from dagy.server.settings import Settings
 
 _REQUEST_GRACE_SECONDS: Final = 5
@@ -23,9 +23,9 @@ _log = logging.getLogger("dagy.server")
 
 
 class _HttpServer(uvicorn.Server):
-    def __init__(self, services: Services) -> None:
+    def __init__(self, parts: ServerParts) -> None:
         config = uvicorn.Config(
-            create_app(services),
+            create_app(parts),
             lifespan="off",
             ws="none",
             log_config=None,
@@ -35,36 +35,36 @@ class _HttpServer(uvicorn.Server):
             timeout_graceful_shutdown=_REQUEST_GRACE_SECONDS,
         )
         super().__init__(config)
-        self._listeners = services.listeners
+        self._listeners = parts.listeners
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         self._listeners.closing = True
         super().handle_exit(sig, frame)
 
 
-def serve(settings: Settings, announce: Callable[[str, Services], None]) -> None:
+def serve(settings: Settings, announce: Callable[[str, ServerParts], None]) -> None:
     """`announce` gets the server's address, once connections to it are taken."""
     if settings.editor_origin and not is_loopback(settings.host):
         raise DagyError("--editor-origin lets a page run code without a token, so it needs --host 127.0.0.1.")
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
     _log.setLevel(logging.INFO)
     with _listen(settings) as listener:
-        services = Services(settings)
-        if not is_loopback(settings.host) and len(root_token(services.store)) < _SHORTEST_SAFE_TOKEN:
+        parts = ServerParts(settings)
+        if not is_loopback(settings.host) and len(root_token(parts.store)) < _SHORTEST_SAFE_TOKEN:
             _log.warning("DAGY_TOKEN is short enough to guess. `openssl rand -hex 32` makes a better one.")
-        server = _HttpServer(services)
+        server = _HttpServer(parts)
         for number in (signal.SIGINT, signal.SIGTERM):  # uvicorn raises them again once it has stopped
             signal.signal(number, server.handle_exit)
-        services.start()
+        parts.start()
         try:
             host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
-            announce(f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}", services)
+            announce(f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}", parts)
             server.run([listener])
         finally:
             for number in (signal.SIGINT, signal.SIGTERM):  # A second one ends the wait for running nodes.
                 signal.signal(number, signal.SIG_DFL)
             _log.info("Stopping. Running nodes have %g s to finish.", settings.shutdown_seconds)
-            services.stop()
+            parts.stop()
 
 
 def _listen(settings: Settings) -> socket.socket:

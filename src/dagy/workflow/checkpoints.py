@@ -14,7 +14,7 @@ from typing import Any, Final
 
 from dagy.engine.plan.definitions import Definition
 from dagy.engine.plan.model import Plan
-from dagy.runs.lifecycle import new_run, store_run
+from dagy.runs.drafts import new_run, store_run
 from dagy.sdk.tasks import context
 from dagy.spec.model import FlowSpec, NodeSpec, ParamSpec
 from dagy.store.journal import StepRecorded

@@ -15,7 +15,7 @@ from dagy.engine.plan.model import Block, Plan, PlanNode
 from dagy.errors import DagyError
 from dagy.executors.context import current_attempt
 from dagy.executors.protocol import Work
-from dagy.runs.lifecycle import new_run, store_run
+from dagy.runs.drafts import new_run, store_run
 from dagy.spec.model import FlowSpec
 from dagy.store.runs import RunRow, RunState
 from dagy.store.store import MEMORY, open_store

@@ -11,6 +11,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, Final
 
+from dagy.runs.deployments.programs import Program
+from dagy.runs.deployments.snapshots import project_files
 from dagy.server.errors import Refusal
 from dagy.server.flows.catalogue import Catalogue
 from dagy.server.flows.file_stamps import stamp, stamps_of, unchanged
@@ -20,9 +22,7 @@ from dagy.server.limits import MAX_FOLDER_DEPTH
 from dagy.server.models.common import Problem
 from dagy.server.models.flows import Source
 from dagy.server.models.nodes import NodeDefinition
-from dagy.server.programs import Program
 from dagy.server.settings import Settings
-from dagy.server.snapshots import project_files
 from dagy.spec.limits import MAX_FILE_BYTES
 from dagy.spec.problems import suggest
 from dagy.store.database import Database, StoreError

@@ -4,15 +4,15 @@ import time
 from typing import Any
 from urllib.parse import quote
 
+from dagy.runs.deployments.programs import masked
+from dagy.runs.triggers.registering import select_armed
 from dagy.server.access.tokens import Caller
-from dagy.server.arming import select_armed
 from dagy.server.flows.file_stamps import stamp
 from dagy.server.flows.files import FlowFile
 from dagy.server.inspector.answers import source_by_suffix
 from dagy.server.models.flows import FlowDetails, FlowSummary
-from dagy.server.programs import masked
+from dagy.server.parts import ServerParts
 from dagy.server.run_views.documents import summary
-from dagy.server.services import Services
 from dagy.spec.document import to_document
 
 
@@ -21,7 +21,7 @@ def hidden_from(caller: Caller, flow: FlowFile) -> list[str]:
     return [] if caller.may("editor") else flow.report.secrets
 
 
-def summaries(server: Services, caller: Caller) -> list[FlowSummary]:
+def summaries(server: ServerParts, caller: Caller) -> list[FlowSummary]:
     listed = {name: _of_file(server, caller, flow) for name, flow in server.flows.all(caller.org).items()}
     for deployed in server.deployments.select(caller.org, active=1):
         if deployed.flow not in listed:  # Its file is gone, and its triggers still fire.
@@ -39,12 +39,12 @@ def summaries(server: Services, caller: Caller) -> list[FlowSummary]:
     return [FlowSummary.model_validate(listed[name]) for name in sorted(listed)]
 
 
-def details(server: Services, caller: Caller, flow: FlowFile) -> FlowDetails:
+def details(server: ServerParts, caller: Caller, flow: FlowFile) -> FlowDetails:
     content = masked({"document": flow.report.document, "text": flow.text}, hidden_from(caller, flow))
     return FlowDetails(**_of_file(server, caller, flow), **content, etag=flow.etag, ports=flow.report.ports)
 
 
-def _of_file(server: Services, caller: Caller, flow: FlowFile) -> dict[str, Any]:
+def _of_file(server: ServerParts, caller: Caller, flow: FlowFile) -> dict[str, Any]:
     report, hidden = flow.report, hidden_from(caller, flow)
     stamped = stamp(flow.path)
     return _common(server, caller.org, flow.name, masked(report.outline, hidden)) | {
@@ -58,7 +58,7 @@ def _of_file(server: Services, caller: Caller, flow: FlowFile) -> dict[str, Any]
     }
 
 
-def _common(server: Services, org: str, name: str, outline: dict[str, Any]) -> dict[str, Any]:
+def _common(server: ServerParts, org: str, name: str, outline: dict[str, Any]) -> dict[str, Any]:
     hooks = select_armed(server.store.database, "kind = 'webhook' AND org = ? AND flow = ?", (org, name))
     return {
         "name": name,

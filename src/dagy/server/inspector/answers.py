@@ -4,11 +4,11 @@ from pathlib import PurePath
 
 from pydantic import BaseModel, Field
 
+from dagy.runs.deployments.programs import Program
 from dagy.server.flows.file_stamps import Stamps
 from dagy.server.models.common import Document, Problem
 from dagy.server.models.flows import NodePorts, Source
 from dagy.server.models.nodes import NodeDefinition
-from dagy.server.programs import Program
 
 
 class FlowReport(BaseModel):

@@ -14,6 +14,7 @@ from dagy.errors import DagyError
 from dagy.executors.process.project import loaded_files
 from dagy.flowgram.documents import read_text, written_type
 from dagy.nodes.registry import node_registry
+from dagy.runs.deployments.programs import Program
 from dagy.sdk.base_flow import BaseFlow
 from dagy.sdk.loading import flows_in, source_of
 from dagy.server.flow_code import attach_registered
@@ -23,7 +24,6 @@ from dagy.server.limits import MAX_FLOW_NODES
 from dagy.server.models import common
 from dagy.server.models.flows import NodePorts, Port
 from dagy.server.models.nodes import NodeDefinition
-from dagy.server.programs import Program
 from dagy.spec import ports
 from dagy.spec.document import to_document
 from dagy.spec.files.flow_file import all_problems, read_document

@@ -18,13 +18,13 @@ from dagy.engine.run_facts import run_codec
 from dagy.errors import DagyError
 from dagy.flowgram.documents import read_text
 from dagy.nodes.registry import node_registry
+from dagy.runs.deployments.programs import Program
 from dagy.server.child_process import Message, Parent
 from dagy.server.errors import Refusal, as_refusal, bad_params
 from dagy.server.flow_code import plan_of, stand_in, with_code
 from dagy.server.inspector.flow_reports import examine, examine_file
 from dagy.server.limits import MAX_FLOW_NODES
 from dagy.server.models.nodes import NodeDefinition
-from dagy.server.programs import Program
 from dagy.spec.document import to_document
 from dagy.spec.files.editing import update_text
 from dagy.spec.files.flow_file import read_document

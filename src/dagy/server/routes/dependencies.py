@@ -11,7 +11,7 @@ from dagy.server.access.tokens import Caller
 from dagy.server.errors import Refusal
 from dagy.server.limits import MAX_PAGE
 from dagy.server.models.common import Role
-from dagy.server.services import Services
+from dagy.server.parts import ServerParts
 
 
 def _at_least(role: Role) -> Callable[[Request], Awaitable[Caller]]:
@@ -43,16 +43,16 @@ def _query_names(dependant: Dependant) -> Iterator[str]:
         yield from _query_names(inner)
 
 
-async def _services(request: Request) -> Services:
-    services: Services = request.app.state.services
-    return services
+async def _parts(request: Request) -> ServerParts:
+    parts: ServerParts = request.app.state.parts
+    return parts
 
 
 Viewer = Annotated[Caller, Depends(_at_least("viewer"))]
 Runner = Annotated[Caller, Depends(_at_least("runner"))]
 Editor = Annotated[Caller, Depends(_at_least("editor"))]
 Admin = Annotated[Caller, Depends(_at_least("admin"))]
-Server = Annotated[Services, Depends(_services)]
+Server = Annotated[ServerParts, Depends(_parts)]
 
 Limit = Annotated[int, Query(ge=1, le=MAX_PAGE)]
 Offset = Annotated[int, Query(ge=0, lt=2**31)]

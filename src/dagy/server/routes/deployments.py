@@ -3,10 +3,10 @@
 from fastapi import APIRouter
 from starlette.responses import Response
 
+from dagy.runs.deployments.programs import masked
 from dagy.server.errors import Refusal
 from dagy.server.models.common import Page, page_of
 from dagy.server.models.flows import Deployment, DeploymentDetails, DeployRequest
-from dagy.server.programs import masked
 from dagy.server.routes.dependencies import Editor, Server, Viewer
 from dagy.spec.document import to_document
 

@@ -16,11 +16,11 @@ from dagy.flowgram.lowering import lower, refusal
 from dagy.flowgram.reports import Task
 from dagy.flowgram.validation import document_faults, start_of
 from dagy.flowgram.values import parse_json
+from dagy.runs.deployments.programs import Program
 from dagy.server.access.bodies import checked_flow_text
 from dagy.server.errors import Refusal
 from dagy.server.models.common import Answer, Text
 from dagy.server.models.system import Info
-from dagy.server.programs import Program
 from dagy.server.routes.dependencies import Editor, Runner, Server, Viewer
 from dagy.store.runs import RunRow
 

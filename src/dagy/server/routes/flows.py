@@ -6,6 +6,7 @@ from typing import Annotated, Any, Final, Literal
 from fastapi import APIRouter, Depends, Header, Query, Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 
+from dagy.runs.deployments.programs import masked
 from dagy.server.access.bodies import checked_flow_text, parse_json
 from dagy.server.errors import Refusal
 from dagy.server.flows import views as flow_views
@@ -20,7 +21,6 @@ from dagy.server.models.flows import (
     ImportRequest,
     Validation,
 )
-from dagy.server.programs import masked
 from dagy.server.routes.dependencies import Editor, Server, Viewer
 
 router = APIRouter(prefix="/flows", tags=["flows"])

@@ -10,8 +10,8 @@ from fastapi import APIRouter, Request
 from pydantic import ValidationError
 from starlette.concurrency import run_in_threadpool
 
-from dagy.server import cron as crons
-from dagy.server.arming import Armed, select_armed
+from dagy.runs.triggers import cron as crons
+from dagy.runs.triggers.registering import Armed, select_armed
 from dagy.server.errors import Refusal
 from dagy.server.models.common import Page, moment, page_of
 from dagy.server.models.runs import RunReceipt

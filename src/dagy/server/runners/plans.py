@@ -7,9 +7,9 @@ from typing import Final
 
 from dagy.engine.plan.model import Plan
 from dagy.executors.process.project import loaded_files
+from dagy.runs.deployments.snapshots import LaidOut
 from dagy.server.flow_code import folders_of, plan_of
 from dagy.server.flows.file_stamps import Stamps, stamps_of, unchanged
-from dagy.server.snapshots import LaidOut
 from dagy.store.runs import Claim, RunRow
 from dagy.store.store import Store
 

@@ -6,8 +6,8 @@ import time
 from collections import Counter
 from typing import Final
 
-from dagy.server.deployments import LOCK, Deployments
-from dagy.server.snapshots import folder_of
+from dagy.runs.deployments.snapshots import folder_of
+from dagy.runs.deployments.versions import LOCK, Deployments
 from dagy.store.run_meta import RunMeta
 from dagy.store.store import Store
 

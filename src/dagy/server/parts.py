@@ -4,23 +4,23 @@ import logging
 import time
 
 from dagy.errors import DagyError
+from dagy.runs.deployments.versions import Deployments
+from dagy.runs.submitting import Intake
+from dagy.runs.triggers.firing import Clock
+from dagy.runs.triggers.followers import Events
+from dagy.runs.triggers.schedules import Schedules
 from dagy.server.access.tokens import Credentials, Tokens, root_token
 from dagy.server.child_process import Message
-from dagy.server.clock import Clock
-from dagy.server.deployments import Deployments
-from dagy.server.event_triggers import Events
 from dagy.server.flows.catalogue import Catalogue
 from dagy.server.flows.files import FlowFiles
 from dagy.server.inspector.pool import Inspectors
-from dagy.server.intake import Intake
 from dagy.server.monitoring.metrics import Metrics
 from dagy.server.monitoring.otlp import wants_tracing
 from dagy.server.node_store.opening import open_node_store
-from dagy.server.run_control import RunControl
+from dagy.server.run_requests import RunControl
 from dagy.server.run_views.documents import RunViews
 from dagy.server.run_views.listeners import RunListeners
 from dagy.server.runners.pool import Dispatcher, Due
-from dagy.server.schedules import Schedules
 from dagy.server.settings import Settings
 from dagy.store.runs import RunRow, RunState, lease_seconds
 from dagy.store.store import MEMORY, open_store
@@ -28,7 +28,7 @@ from dagy.store.store import MEMORY, open_store
 _log = logging.getLogger("dagy.server")
 
 
-class Services:
+class ServerParts:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.store = store = open_store(settings.store)

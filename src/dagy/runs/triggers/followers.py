@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from typing import Any, Final
 
 from dagy.nodes.signing import InvalidSignature, InvalidSigningSecret, verify
+from dagy.runs.deployments.versions import Deployments
+from dagy.runs.submitting import Draft, Intake
+from dagy.runs.triggers.registering import Armed, select_armed
 from dagy.server.access.bodies import parse_json
-from dagy.server.arming import Armed, select_armed
-from dagy.server.deployments import Deployments
 from dagy.server.errors import Refusal
-from dagy.server.intake import Draft, Intake
 from dagy.server.limits import MAX_TRIGGER_CHAIN
 from dagy.store.run_meta import DEFAULT_ENVIRONMENT
 from dagy.store.runs import RunRow

@@ -10,11 +10,11 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from dagy.server.arming import arm_triggers, disarm_triggers
+from dagy.runs.deployments.programs import Program, masked
+from dagy.runs.deployments.snapshots import Snapshot, take_snapshot
+from dagy.runs.triggers.registering import arm_triggers, disarm_triggers
 from dagy.server.errors import Refusal
 from dagy.server.models.flows import Deployment
-from dagy.server.programs import Program, masked
-from dagy.server.snapshots import Snapshot, take_snapshot
 from dagy.spec.document import to_document
 from dagy.store.database import repeatable
 from dagy.store.run_meta import DEFAULT_ENVIRONMENT

@@ -8,16 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from dagy.engine.answers import BadAnswer, SignalRefused
-from dagy.runs.lifecycle import link_rerun, queue_to_resume
+from dagy.runs.deployments.programs import Program
+from dagy.runs.deployments.versions import Deployments
+from dagy.runs.drafts import link_rerun, queue_to_resume
 from dagy.runs.signals import cancel_run, send_signal
+from dagy.runs.submitting import Draft, Intake
 from dagy.server.access.tokens import Caller
-from dagy.server.deployments import Deployments
 from dagy.server.errors import Refusal
 from dagy.server.flows.files import FlowFiles
 from dagy.server.inspector.pool import Inspectors
-from dagy.server.intake import Draft, Intake
 from dagy.server.models.runs import Budget, RerunRequest, RerunStep, RunRequest
-from dagy.server.programs import Program
 from dagy.server.runners.pool import can_run
 from dagy.server.settings import Settings
 from dagy.spec.literals import write_data

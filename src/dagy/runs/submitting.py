@@ -11,10 +11,10 @@ from typing import Any
 
 from dagy.errors import DagyError
 from dagy.nodes.exceptions import PermanentError
-from dagy.runs.lifecycle import new_run, store_run
+from dagy.runs.deployments.programs import Program
+from dagy.runs.drafts import new_run, store_run
 from dagy.server.errors import Refusal, bad_params
 from dagy.server.inspector.pool import Inspectors
-from dagy.server.programs import Program
 from dagy.server.settings import OTHER_ORGS_FOLDER, Settings
 from dagy.spec.literals import write_data
 from dagy.spec.model import FlowSpec

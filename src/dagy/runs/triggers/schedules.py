@@ -5,11 +5,11 @@ from datetime import UTC, datetime
 from itertools import islice, takewhile
 from typing import Final
 
-from dagy.server.arming import Armed, next_due, select_armed
-from dagy.server.cron import ticks_after
-from dagy.server.deployments import Deployments
+from dagy.runs.deployments.versions import Deployments
+from dagy.runs.submitting import Draft, Intake
+from dagy.runs.triggers.cron import ticks_after
+from dagy.runs.triggers.registering import Armed, next_due, select_armed
 from dagy.server.errors import Refusal
-from dagy.server.intake import Draft, Intake
 from dagy.server.limits import MAX_BACKFILL_TICKS
 from dagy.server.models.schedules import BackfilledTick
 from dagy.store.store import Store

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any, Literal
 
-from dagy.server.cron import ticks_after
+from dagy.runs.triggers.cron import ticks_after
 from dagy.spec.literals import read_data, write_data
 from dagy.spec.model import FlowSpec
 from dagy.spec.triggers import EventTrigger, ScheduleTrigger, parse_triggers

@@ -8,8 +8,8 @@ from functools import partial
 from typing import Final
 
 from dagy.errors import DagyError
-from dagy.server.event_triggers import Events
-from dagy.server.schedules import Schedules
+from dagy.runs.triggers.followers import Events
+from dagy.runs.triggers.schedules import Schedules
 
 _ROUND_SECONDS: Final = 0.25
 _PAUSE_AFTER_FAILURE_SECONDS: Final = 5.0

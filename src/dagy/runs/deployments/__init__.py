@@ -1,0 +1,1 @@
+"""Flows frozen as versions, with their code."""

@@ -1,0 +1,1 @@
+"""What starts runs without a caller: schedules, and the ends of other runs."""
