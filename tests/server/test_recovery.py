@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 
-from dagy.server.limits import MAX_CRASHES
+from dagy.runs.runner import MAX_CRASHES
 from dagy.store.store import open_store
 from tests.server.kit import APPROVAL, DOUBLE, GATED, calling, saved
 from tests.support.server import Server, eventually

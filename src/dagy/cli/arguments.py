@@ -119,7 +119,7 @@ def find_run(place: str | None, name: str) -> tuple[Store, RunRow]:
         if not found:
             raise RunNotFound("This store has no runs yet. `dagy run FLOW` starts one.")
     else:
-        found = store.runs.select("substr(id, 1, ?) = ? LIMIT 5", (len(name), name)) if name else []
+        found = store.runs.starting_with(name, 5) if name else []
     if len(found) > 1:
         ids = ", ".join(run.id for run in found)
         raise RunNotFound(f"Several runs start with '{name}', such as {ids}. Give more of the id.")

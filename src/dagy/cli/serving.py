@@ -163,4 +163,4 @@ def _tokens(store: str | None) -> "Tokens":
     from dagy.server.access.tokens import Tokens
     from dagy.store.store import open_store
 
-    return Tokens(open_store(store).database)
+    return Tokens(open_store(store).tokens)

@@ -1,22 +1,23 @@
-"""Bring a run into being, or back to life. Nothing here needs the flow's code."""
+"""Make the row of a new run: check its id, and bind and encode its parameters."""
 
 from __future__ import annotations
 
 import os
 import re
-import time
-from collections.abc import Mapping
+from collections.abc import Container, Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 from dagy.engine.plan.definitions import Definition
 from dagy.engine.run_facts import run_codec
 from dagy.errors import DagyError
 from dagy.executors.work import placed
-from dagy.store.journal import RunChanged
+from dagy.spec.model import FlowSpec
+from dagy.spec.params import bind_params
 from dagy.store.run_meta import RunMeta
-from dagy.store.runs import DEFAULT_ORG, Claim, RunRow, RunState
+from dagy.store.runs import DEFAULT_ORG, Claim, RunRow, run_error
 from dagy.store.store import Store
-from dagy.values.codec import UnstorableValue
+from dagy.values.codec import UnstorableValue, has_blobs
 
 
 def new_run(
@@ -27,37 +28,26 @@ def new_run(
     run_id: str | None = None,
     org: str = DEFAULT_ORG,
     meta: RunMeta | None = None,
-    secrets: frozenset[str] = frozenset(),
 ) -> RunRow:
-    """A run that is not stored yet. `params` come from `bind_params`, and may hold the `secrets`."""
+    """A run that is not stored yet. `params` come from `bind_params`."""
     if run_id is not None and not (
         isinstance(run_id, str) and re.fullmatch(r"[^\s/]{1,200}", run_id) and run_id.isprintable()
     ):
         raise DagyError(
             f"{run_id!r} cannot be a run id. Use text of 1 to 200 characters, with no space or slash."
         )
-    codec, values = run_codec(store, definition.secrets | secrets), {}
+    values = encode_params(store, params, definition.secrets) if params else {}
+    return RunRow(run_id or os.urandom(8).hex(), definition.name, values, org, meta=meta or RunMeta())
+
+
+def encode_params(store: Store, params: Mapping[str, Any], secrets: Iterable[str]) -> dict[str, bytes]:
+    codec, values = run_codec(store, secrets), {}
     for name, value in params.items():
         try:
             values[name] = codec.encode(value)
         except UnstorableValue as error:
             raise placed(error, f"Parameter '{name}'") from None
-    return RunRow(run_id or os.urandom(8).hex(), definition.name, values, org, meta=meta or RunMeta())
-
-
-def link_rerun(run: RunRow, earlier: RunRow, from_node: str | None = None) -> None:
-    """Make a new run a rerun of an earlier one."""
-    meta, before = run.meta, earlier.meta
-    run.parent, run.org = earlier.id, earlier.org
-    meta.environment, meta.trigger, meta.scheduled_at = (
-        before.environment,
-        before.trigger,
-        before.scheduled_at,
-    )
-    meta.executor, meta.origin = meta.executor or before.executor, before.origin or earlier.id
-    meta.renewals = [*before.renewals, *([[from_node, run.id]] if from_node else [])]
-    # What an unfinished rerun never got to is still to be had from the runs before it.
-    meta.reuses = [earlier.id, *(() if earlier.state is RunState.COMPLETED else before.reuses)]
+    return values
 
 
 def store_run(store: Store, run: RunRow, definition: Definition, *, own: bool) -> Claim | None:
@@ -65,20 +55,61 @@ def store_run(store: Store, run: RunRow, definition: Definition, *, own: bool) -
     return store.runs.create(run, run_codec(store, definition.secrets).encode(definition.text), own=own)
 
 
-def claim_to_resume(store: Store, run_id: str) -> Claim | None:
-    """Claim a run and give its failed nodes fresh retries. None if it has completed. Raises RunBusy."""
-    claim = store.runs.claim(run_id, restart=True)
-    if claim is not None:
-        try:
-            store.runs.append(claim, [RunChanged(time.time(), "resumed")])
-        except BaseException:
-            store.runs.abandon(claim)
-            raise
-    return claim
+@dataclass(slots=True)
+class Draft:
+    """A run that is ready to be stored. One that has an `error` is stored as failed."""
+
+    run: RunRow
+    definition: Definition
 
 
-def queue_to_resume(store: Store, run_id: str) -> None:
-    """As `claim_to_resume`, but leave the run for another process to claim."""
-    if claim := claim_to_resume(store, run_id):
-        claim.run.state, claim.run.wake_at = RunState.QUEUED, None
-        store.runs.release(claim, [RunChanged(time.time(), RunState.QUEUED)])
+@dataclass(slots=True)
+class RunMaker:
+    """Drafts the runs of one flow. A server's may bind parameters in another process."""
+
+    store: Store
+    spec: FlowSpec
+    definition: Definition
+    meta: RunMeta  # what each run starts from
+    org: str = DEFAULT_ORG
+
+    def draft(
+        self,
+        params: Mapping[str, Any],
+        *,
+        stored: Mapping[str, bytes] | None = None,
+        run_id: str | None = None,
+        **meta: Any,
+    ) -> Draft:
+        """`stored` has encoded values, for the parameters that `params` leaves out. Raises InvalidFlow."""
+        draft, wanted = self._bare(run_id, meta), self.spec.params.keys() - params
+        kept = {name: value for name, value in stored.items() if name in wanted} if stored else {}
+        encoded = kept | self.encode(params, kept)
+        draft.run.params = {name: encoded[name] for name in self.spec.params}
+        return draft
+
+    def failed(self, cause: str, *, run_id: str, **meta: Any) -> Draft:
+        """For a trigger, which has no caller to refuse: bad parameters give a run that has failed."""
+        draft = self._bare(run_id, meta)
+        draft.run.error = run_error("InvalidFlow", cause)
+        return draft
+
+    def encode(self, params: Mapping[str, Any], kept: Mapping[str, bytes]) -> dict[str, bytes]:
+        """Values for the parameters but those `kept`, of which the small ones are checked."""
+        spec = self.spec
+        if kept:
+            view = self.store.codec().view
+            small = {name: view(data) for name, data in kept.items() if not has_blobs(data)}
+            bind_params(replace(spec, params={name: spec.params[name] for name in small}), small)
+            spec = without_params(spec, kept)
+        return encode_params(self.store, bind_params(spec, params), self.definition.secrets)
+
+    def _bare(self, run_id: str | None, meta: Mapping[str, Any]) -> Draft:
+        run = new_run(
+            self.store, self.definition, {}, run_id=run_id, org=self.org, meta=replace(self.meta, **meta)
+        )
+        return Draft(run, self.definition)
+
+
+def without_params(spec: FlowSpec, names: Container[str]) -> FlowSpec:
+    return replace(spec, params={name: param for name, param in spec.params.items() if name not in names})

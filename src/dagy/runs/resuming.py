@@ -1,7 +1,8 @@
-"""The plan that continues a run: its recorded wiring, with today's code, limits and budget."""
+"""Carry a run on: with fresh retries, its recorded wiring, and today's code, limits and budget."""
 
 from __future__ import annotations
 
+import time
 from typing import Any
 
 from dagy.engine.history import History
@@ -10,12 +11,14 @@ from dagy.engine.plan.compiler import compile_plan
 from dagy.engine.plan.definitions import recorded_flow
 from dagy.engine.plan.model import Plan
 from dagy.engine.reuse.keys import CODE, CodeDigests
-from dagy.sdk.base_flow import BaseFlow
+from dagy.runs.errors import Conflict
+from dagy.runs.listeners import tell_workers
 from dagy.spec.expressions.templates import ExpressionError, parse_config, references
 from dagy.spec.literals import write_setting
 from dagy.spec.model import TASK_OPTIONS, UNSET, FlowSpec, NodeSpec
 from dagy.spec.problems import InvalidFlow, Problem
-from dagy.store.runs import RunRow
+from dagy.store.journal import RunChanged
+from dagy.store.runs import Claim, RunRow, RunState
 from dagy.store.store import Store
 
 _TODAYS = ("call", "target", "concurrency", "max_iterations", "stated", *TASK_OPTIONS)
@@ -33,10 +36,37 @@ _WIRING = (
 )
 
 
-def plan_to_continue(store: Store, run: RunRow, today: BaseFlow | None) -> Plan:
+def claim_to_resume(store: Store, run: RunRow) -> Claim | None:
+    """Claim a run and give its failed nodes fresh retries. None if it has completed. Raises RunBusy."""
+    if not run.params and recorded_flow(store, run).params:
+        raise Conflict(f"Run {run.id} never got its parameters. Rerun it, and give them.")
+    claim = store.runs.claim(run.id, restart=True)
+    if claim is not None:
+        try:
+            store.runs.append(claim, [RunChanged(time.time(), "resumed")])
+        except BaseException:
+            store.runs.abandon(claim)
+            raise
+    return claim
+
+
+def queue_to_resume(store: Store, run: RunRow, budget: dict[str, Any] | None = None) -> None:
+    """As `claim_to_resume`, but leave the run for a worker."""
+    with store.transaction(sync=True):
+        if claim := claim_to_resume(store, run):
+            if budget is not None:
+                claim.run.meta.budget = budget
+                store.runs.save_meta(claim.run)
+            store.runs.release_as(claim, RunState.QUEUED)
+    tell_workers(store)
+
+
+def plan_to_continue(store: Store, run: RunRow, today: FlowSpec | None) -> Plan:
     spec = recorded_flow(store, run)
     if today is not None:
-        _refresh(spec, today.graph().spec)
+        _refresh(spec, today)
+    for unit, given in (run.meta.budget or {}).items():  # one given on a resume, unless the flow's is larger
+        spec.budget = {**spec.budget, unit: max(given, spec.budget.get(unit, 0))}
     try:
         return compile_plan(spec)
     except InvalidFlow as invalid:

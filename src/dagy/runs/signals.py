@@ -10,7 +10,7 @@ from dagy.engine.answers import SignalRefused, check_answer
 from dagy.engine.history import History
 from dagy.engine.run_facts import run_codec
 from dagy.nodes.execution import NodeState
-from dagy.store.journal import RunChanged
+from dagy.runs.listeners import tell, tell_workers
 from dagy.store.runs import RunBusy, RunRow, RunState
 from dagy.store.store import Store
 
@@ -42,6 +42,7 @@ def send_signal(store: Store, run: RunRow, path: str, value: Any, history: Histo
         )
     if not store.runs.answer(run, path, nodes[path].attempts, run_codec(store).encode(value)):
         raise SignalRefused(f"'{path}' in run {run.id} already has its answer: the first signal wins.")
+    tell_workers(store, woken=True)
 
 
 def cancel_run(store: Store, run: RunRow) -> None:
@@ -49,5 +50,5 @@ def cancel_run(store: Store, run: RunRow) -> None:
     store.runs.request_cancel(run)
     with suppress(RunBusy):
         if claim := store.runs.claim(run.id):
-            claim.run.state = RunState.CANCELLED
-            store.runs.release(claim, [RunChanged(time.time(), RunState.CANCELLED)])
+            store.runs.release_as(claim, RunState.CANCELLED)
+    tell(run.id)

@@ -1,23 +1,27 @@
-"""Start, continue and rerun runs. The public calls and the command line both come through here."""
+"""Find a run's flow and drive it in this process. The public calls and the command line come through here."""
 
 from __future__ import annotations
 
 import logging
-import re
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 from dagy.engine.plan.definitions import as_found_today, recorded_flow
 from dagy.engine.plan.model import Plan
-from dagy.engine.reuse.keys import check_from_node
 from dagy.engine.reuse.preview import Verdict, preview
 from dagy.engine.runtime.options import Options
 from dagy.engine.runtime.supervisor import drive
-from dagy.errors import DagyError
-from dagy.runs.drafts import claim_to_resume, link_rerun, new_run, queue_to_resume, store_run
-from dagy.runs.resuming import changed_nodes, has_same_wiring, plan_to_continue
+from dagy.runs.drafts import Draft, RunMaker, store_run
+from dagy.runs.errors import Conflict
+from dagy.runs.rerunning import check_can_rerun, draft_rerun
+from dagy.runs.resuming import (
+    changed_nodes,
+    claim_to_resume,
+    has_same_wiring,
+    plan_to_continue,
+    queue_to_resume,
+)
 from dagy.runs.signals import send_signal
 from dagy.runs.views import Run
 from dagy.sdk.base_flow import BaseFlow
@@ -28,10 +32,6 @@ from dagy.store.runs import Claim, RunBusy, RunRow, RunState
 from dagy.store.store import Store
 
 _log = logging.getLogger("dagy")
-
-
-class RunConflict(DagyError):
-    """A run id is already used by another flow, or with other parameters."""
 
 
 def start(
@@ -47,10 +47,10 @@ def start(
     plan = flow.compiled()
     known = store.runs.find(run_id) if run_id is not None else None
     if known is None:
-        run = _new_run(store, flow, plan, params or {}, run_id, meta)
-        if (finished := _own_and_drive(store, run, flow, plan, options)) is not None:
+        draft = maker_of(store, flow, plan, meta).draft(params or {}, run_id=run_id)
+        if (finished := _own_and_drive(store, draft, flow, plan, options)) is not None:
             return finished
-        known = store.runs.get(run.id)  # another process took the id just now
+        known = store.runs.get(draft.run.id)  # another process took the id just now
     _check_is_same(store, known, plan, params)
     return resume(store, known, options, flow, meta)
 
@@ -65,11 +65,11 @@ def resume(
     if run.state is RunState.COMPLETED:
         return Run(store, run)
     if run.meta.needs_server:
-        queue_to_resume(store, run.id)
+        queue_to_resume(store, run)
         return _left_for_server(store, run)
-    plan = plan_to_continue(store, run, flow or flow_today(as_found_today(store, run)))
+    plan = _plan_today(store, run, flow)
     changed = changed_nodes(store, run, plan)
-    claim = claim_to_resume(store, run.id)
+    claim = claim_to_resume(store, run)
     if claim is None:
         return Run(store, store.runs.get(run.id))
     if changed:
@@ -94,10 +94,15 @@ def answer(store: Store, run: RunRow, path: str, value: Any, options: Options) -
         return _left_for_server(store, run)
     with suppress(RunBusy):
         if not store.runs.get(run.id).has_live_owner:
-            plan = plan_to_continue(store, run, flow_today(as_found_today(store, run)))
+            plan = _plan_today(store, run, None)
             if claim := store.runs.claim(run.id):
                 return _driven(store, claim, plan, options)
     return Run(store, store.runs.get(run.id))
+
+
+def _plan_today(store: Store, run: RunRow, flow: BaseFlow | None) -> Plan:
+    flow = flow or flow_today(as_found_today(store, run))
+    return plan_to_continue(store, run, flow.graph().spec if flow else None)
 
 
 def _driven(store: Store, claim: Claim, plan: Plan, options: Options) -> Run:
@@ -125,36 +130,17 @@ class Rerun:
         self._store, self._earlier = store, earlier
         self._flow = flow or current_flow(store, earlier)
         self._plan = self._flow.compiled()
-        if from_node is not None:
-            check_from_node(self._plan, from_node)
-            _check_iteration(store, earlier, from_node)
-        codec, params = store.codec(), params or {}
-        kept = (earlier.params.keys() & self._plan.spec.params.keys()) - params.keys()
-        recorded = as_found_today(store, earlier).params
-        values = {**{name: codec.decode(recorded[name]) for name in kept}, **params}
-        self._run = _new_run(store, self._flow, self._plan, values, None, meta, codec.masker.secrets)
-        link_rerun(self._run, earlier, from_node)
+        maker = maker_of(store, self._flow, self._plan, meta)
+        self._draft = draft_rerun(maker, self._plan, earlier, params or {}, from_node)
 
     def preview(self) -> list[Verdict]:
-        return preview(self._store, self._run, self._plan)
+        return preview(self._store, self._draft.run, self._plan)
 
     def start(self, options: Options) -> Run:
-        if self._earlier.has_live_owner:
-            raise RunBusy(
-                f"Run {self._earlier.id} is still running, so a rerun would repeat its work. "
-                f"Wait for it, or stop it with `dagy cancel {self._earlier.id}`."
-            )
-        finished = _own_and_drive(self._store, self._run, self._flow, self._plan, options)
+        check_can_rerun(self._earlier)
+        finished = _own_and_drive(self._store, self._draft, self._flow, self._plan, options)
         assert finished is not None  # its id is random
         return finished
-
-
-def _check_iteration(store: Store, run: RunRow, path: str) -> None:
-    """A mistyped index would rerun nothing of what was meant."""
-    if iteration := "".join(path.rpartition("]")[:2]):
-        wanted = re.compile(r"(\[[^\]]*\])?/".join(map(re.escape, iteration.split("/"))))
-        if not any(wanted.match(entry[1]) for entry in store.runs.read(run)):
-            raise DagyError(f"Run {run.id} has no iteration '{iteration}'. `dagy show {run.id}` lists them.")
 
 
 def current_flow(store: Store, run: RunRow) -> BaseFlow:
@@ -166,27 +152,19 @@ def current_flow(store: Store, run: RunRow) -> BaseFlow:
     return flow or BaseFlow.from_spec(recorded_flow(store, run))
 
 
-def _new_run(
-    store: Store,
-    flow: BaseFlow,
-    plan: Plan,
-    params: Mapping[str, Any],
-    run_id: str | None,
-    meta: RunMeta | None,
-    secrets: frozenset[str] = frozenset(),
-) -> RunRow:
-    bound = bind_params(plan.spec, params)
-    meta = replace(meta or RunMeta(), source=source_of(flow, plan.spec))
+def maker_of(store: Store, flow: BaseFlow, plan: Plan, meta: RunMeta | None = None) -> RunMaker:
+    meta = meta or RunMeta()
+    meta.source = source_of(flow, plan.spec)
     if "://" not in store.address:  # a database server does not move with any one project
         meta.project = str(store.folder.parent)
-    return new_run(store, plan.definition, bound, run_id=run_id, meta=meta, secrets=secrets)
+    return RunMaker(store, plan.spec, plan.definition, meta)
 
 
-def _own_and_drive(store: Store, run: RunRow, flow: BaseFlow, plan: Plan, options: Options) -> Run | None:
-    claim = store_run(store, run, plan.definition, own=True)
+def _own_and_drive(store: Store, draft: Draft, flow: BaseFlow, plan: Plan, options: Options) -> Run | None:
+    claim = store_run(store, draft.run, draft.definition, own=True)
     if claim is None:
         return None
-    remember(run, flow)
+    remember(draft.run, flow)
     return _driven(store, claim, plan, options)
 
 
@@ -194,14 +172,14 @@ def _check_is_same(store: Store, known: RunRow, plan: Plan, params: Mapping[str,
     fix = f"Use another run id, or `dagy rerun {known.id}` to make a new run that reuses its results."
     if not has_same_wiring(recorded_flow(store, known), plan.spec):
         which = f"flow '{known.flow}'" + (" as it was wired then" if known.flow == plan.spec.name else "")
-        raise RunConflict(f"Run {known.id} belongs to another flow: {which}. {fix}")
+        raise Conflict(f"Run {known.id} belongs to another flow: {which}. {fix}")
     if params is None:
         return
     codec, known = store.codec(), as_found_today(store, known)
     for name, value in bind_params(plan.spec, params).items():
         recorded = codec.decode(known.params[name]) if name in known.params else None
         if codec.encode(value) != known.params.get(name) and not _equal(value, recorded):
-            raise RunConflict(f"Run {known.id} was started with other parameters: '{name}' differs. {fix}")
+            raise Conflict(f"Run {known.id} was started with other parameters: '{name}' differs. {fix}")
 
 
 def _equal(one: Any, other: Any) -> bool:

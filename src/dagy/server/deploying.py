@@ -1,9 +1,10 @@
-"""Deploy a flow from its file straight into a store, with no server running."""
+"""Deploy a flow from its file straight into a store, with no server running, and describe a version."""
 
 import re
 from pathlib import Path
 
 from dagy.errors import DagyError
+from dagy.runs.deployments.programs import masked
 from dagy.runs.deployments.versions import Deployments
 from dagy.sdk.flows import load
 from dagy.server.access.tokens import check_org
@@ -12,8 +13,16 @@ from dagy.server.inspector.flow_reports import examine_file
 from dagy.server.models.common import NAME_PATTERN
 from dagy.server.models.flows import Deployment
 from dagy.server.node_store.opening import open_node_store
+from dagy.spec.document import to_document
 from dagy.spec.problems import InvalidFlow
+from dagy.store.deployments import DeploymentRow
 from dagy.store.store import Store
+
+
+def describe_version(deployments: Deployments, deployed: DeploymentRow) -> Deployment:
+    program = deployments.program(deployed.id)
+    triggers = masked(to_document(program.spec).get("triggers", []), program.secrets)
+    return Deployment.model_validate(deployed._asdict() | {"files": program.files, "triggers": triggers})
 
 
 def deploy_file(
@@ -36,4 +45,4 @@ def deploy_file(
         )
     deployments = Deployments(store)
     deployed, is_new = deployments.deploy(org, chosen.program, environment, version, "command line")
-    return deployments.describe(deployed), is_new
+    return describe_version(deployments, deployed), is_new

@@ -1,11 +1,14 @@
 """Refusals: failures that the API answers with a status, a code and what to change."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 from starlette.responses import Response
 
 from dagy.errors import DagyError
+from dagy.nodes.exceptions import PermanentError
+from dagy.runs.errors import Conflict, NotFound, QueueFull, Refused, TooLarge
 from dagy.server.models.common import ApiError, Issue, Problem
 from dagy.server.node_store.base import NodeExists, NodeNotFound, NodeTooLarge
 from dagy.spec.problems import InvalidFlow
@@ -71,12 +74,27 @@ def as_refusal(error: DagyError) -> Refusal:
             return Refusal(409 if isinstance(error, NodeExists) else 404, str(error), field="node_type")
         case NodeTooLarge():
             return Refusal(413, str(error), field="body")
+        case QueueFull():
+            return Refusal(429, str(error), headers={"Retry-After": "1"})
+        case Refused():
+            status = {NotFound: 404, Conflict: 409, TooLarge: 413}.get(type(error), 422)
+            return Refusal(status, str(error), field=error.field)
         case RunBusy():
             return Refusal(409, str(error))
     return Refusal(422, str(error))
 
 
-def bad_params(invalid: InvalidFlow) -> Refusal:
+@contextmanager
+def refusing_params() -> Iterator[None]:
+    try:
+        yield
+    except InvalidFlow as invalid:
+        raise _bad_params(invalid) from None
+    except PermanentError as error:  # such as a value that nests too deeply to store
+        raise Refusal(422, str(error), field="params") from None
+
+
+def _bad_params(invalid: InvalidFlow) -> Refusal:
     problems = [
         replace(problem, fix="Give it a value under `params`.")
         if problem.code == "missing-param"

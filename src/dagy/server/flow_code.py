@@ -6,13 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from dagy.engine.plan.compiler import compile_plan
-from dagy.engine.plan.definitions import recorded_flow
+from dagy.engine.plan.definitions import as_found_today, recorded_flow
 from dagy.engine.plan.model import Plan
 from dagy.errors import DagyError
 from dagy.flowgram.documents import bind_own_types
 from dagy.runs.deployments.snapshots import LaidOut
 from dagy.runs.resuming import plan_to_continue
-from dagy.sdk.base_flow import BaseFlow
 from dagy.sdk.loading import flow_today
 from dagy.server.flows.registered_nodes import node_class_for
 from dagy.server.models.nodes import NodeDefinition
@@ -41,16 +40,13 @@ def attach_registered(spec: FlowSpec, node_types: Mapping[str, NodeDefinition]) 
 
 def plan_of(store: Store, run: RunRow, *, continuing: bool) -> Plan:
     """The plan of a stored run. One that is `continuing` takes today's settings from its flow file."""
+    run = as_found_today(store, run)
     if continuing and not run.meta.deployment and not run.meta.source.flow:
         with suppress(DagyError):  # A draft that is broken just now must not fail the runs that wait.
             if (today := flow_today(run)) and today.spec.name == run.flow:
-                return plan_to_continue(store, run, BaseFlow.from_spec(_completed(today.spec, run)))
+                return plan_to_continue(store, run, _completed(today.spec, run))
     with with_code(store, run, recorded_flow(store, run)) as spec:
-        return (
-            plan_to_continue(store, run, BaseFlow.from_spec(spec))
-            if run.meta.source.flow
-            else compile_plan(spec)
-        )
+        return plan_to_continue(store, run, spec) if run.meta.source.flow else compile_plan(spec)
 
 
 @contextmanager

@@ -5,24 +5,24 @@ import time
 
 from dagy.errors import DagyError
 from dagy.runs.deployments.versions import Deployments
-from dagy.runs.submitting import Intake
-from dagy.runs.triggers.firing import Clock
-from dagy.runs.triggers.followers import Events
-from dagy.runs.triggers.schedules import Schedules
+from dagy.runs.submitting import Submitter
+from dagy.runs.triggers.firing import TriggerThread
+from dagy.runs.triggers.registering import Trigger
+from dagy.runs.worker import Worker
 from dagy.server.access.tokens import Credentials, Tokens, root_token
-from dagy.server.child_process import Message
 from dagy.server.flows.catalogue import Catalogue
 from dagy.server.flows.files import FlowFiles
 from dagy.server.inspector.pool import Inspectors
 from dagy.server.monitoring.metrics import Metrics
 from dagy.server.monitoring.otlp import wants_tracing
 from dagy.server.node_store.opening import open_node_store
-from dagy.server.run_requests import RunControl
+from dagy.server.run_makers import ServedRunMaker
+from dagy.server.run_requests import RunRequests
 from dagy.server.run_views.documents import RunViews
 from dagy.server.run_views.listeners import RunListeners
-from dagy.server.runners.pool import Dispatcher, Due
+from dagy.server.runners.pool import RunnerPool
 from dagy.server.settings import Settings
-from dagy.store.runs import RunRow, RunState, lease_seconds
+from dagy.store.runs import RunRow
 from dagy.store.store import MEMORY, open_store
 
 _log = logging.getLogger("dagy.server")
@@ -36,56 +36,44 @@ class ServerParts:
             raise DagyError(
                 f"A server's processes cannot share {MEMORY}. Give a SQLite path or a postgresql:// URL."
             )
-        self.credentials = Credentials(store.database, root_token(store))
-        self.tokens = Tokens(store.database)
-        self.metrics = Metrics(store.database)
+        self.credentials = Credentials(store.tokens, root_token(store))
+        self.tokens = Tokens(store.tokens)
+        self.metrics = Metrics(store.runs)
         self.listeners = RunListeners()
         self.inspectors = Inspectors(store.address)
         self.catalogue = Catalogue(open_node_store(store), self.inspectors)
-        self.flows = FlowFiles(settings, store.database, self.catalogue, self.inspectors)
+        self.flows = FlowFiles(settings, store, self.catalogue, self.inspectors)
         self.deployments = Deployments(store)
-        self.intake = Intake(store, settings, self.inspectors, self._queued)
-        self.schedules = Schedules(store, self.deployments, self.intake, time.time())
-        self.events = Events(store, self.deployments, self.intake)
-        self.views = RunViews(store)
-        self.control = RunControl(
-            store, settings, self.inspectors, self.flows, self.deployments, self.intake, self._changed
+        self.submitter = Submitter(store, settings.max_queued, self._queued)
+        self.triggers = TriggerThread(
+            store, self.submitter, lambda t: self.maker_for(t) if t.deployment else None
         )
-        self._dispatcher = Dispatcher(store, settings, self._released, self.metrics.runner_crashes.inc)
-        self._clock = Clock(self.schedules, self.events)
-        self.metrics.runners.set_function(lambda: self._dispatcher.runner_count)
+        self.views = RunViews(store)
+        self.requests = RunRequests(
+            store, settings, self.inspectors, self.flows, self.deployments, self.submitter, self._ended
+        )
+        runners = RunnerPool(store, settings, self._ended, self.metrics.runner_crashes.inc)
+        self._worker = Worker(store, runners, self.triggers)
+        self.metrics.runners.set_function(runners.count)
 
     def start(self) -> None:
-        (
-            lease_seconds(),
-            wants_tracing(),
-        )  # A wrong setting should stop the server here, not each runner later.
-        self._dispatcher.start()
-        self._clock.start()
+        wants_tracing()  # A wrong setting should stop the server here, not each runner later.
+        self._worker.start()
 
     def stop(self) -> None:
-        self._clock.stop()
+        self._worker.stop(self.settings.shutdown_seconds)
         self.inspectors.close()
-        self._dispatcher.stop()
+
+    def maker_for(self, trigger: Trigger) -> ServedRunMaker:
+        return self.requests.maker(trigger.org, self.deployments.program(trigger.deployment))
 
     def _queued(self, run: RunRow) -> None:
-        self._dispatcher.look()
         self.metrics.accepted.labels(run.org, run.flow, run.meta.trigger or "manual").inc()
         if run.state.ended:
-            self._ended(run.id, run.org, run.flow, run.state, 0.0)
+            self._ended(run)
 
-    def _changed(self, run: RunRow, ended_here: bool) -> None:
-        self._dispatcher.look(everywhere=True)
-        self.listeners.tell(run.id)
-        if ended_here:
-            self._ended(run.id, run.org, run.flow, run.state, time.time() - run.created_at)
-
-    def _released(self, run: Due, report: Message) -> None:
-        self.listeners.tell(run.id)
-        if (state := RunState(report["state"])).ended:
-            self._ended(run.id, run.org, run.flow, state, report["seconds"])
-
-    def _ended(self, run_id: str, org: str, flow: str, state: RunState, seconds: float) -> None:
-        self.metrics.finished.labels(org, flow, state.value).inc()
-        self.metrics.run_seconds.labels(org, flow).observe(seconds)
-        _log.info("Run %s of '%s' %s after %.2f s.", run_id, flow, state.value, seconds)
+    def _ended(self, run: RunRow) -> None:
+        seconds = max(0.0, time.time() - run.created_at)
+        self.metrics.finished.labels(run.org, run.flow, run.state.value).inc()
+        self.metrics.run_seconds.labels(run.org, run.flow).observe(seconds)
+        _log.info("Run %s of '%s' %s after %.2f s.", run.id, run.flow, run.state.value, seconds)

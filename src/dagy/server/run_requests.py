@@ -1,23 +1,27 @@
-"""Start, cancel, signal, resume and rerun runs. Each only changes the store: runners do the work."""
+"""What the API's callers ask of runs: choose the flow or deployment, check the caller, and tell `runs/`."""
 
-import base64
 import hashlib
 import json
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from dagy.engine.answers import BadAnswer, SignalRefused
+from dagy.engine.plan.definitions import as_found_today
 from dagy.runs.deployments.programs import Program
 from dagy.runs.deployments.versions import Deployments
-from dagy.runs.drafts import link_rerun, queue_to_resume
+from dagy.runs.drafts import Draft
+from dagy.runs.rerunning import check_can_rerun
+from dagy.runs.resuming import queue_to_resume
 from dagy.runs.signals import cancel_run, send_signal
-from dagy.runs.submitting import Draft, Intake
+from dagy.runs.submitting import Submitter
 from dagy.server.access.tokens import Caller
 from dagy.server.errors import Refusal
 from dagy.server.flows.files import FlowFiles
 from dagy.server.inspector.pool import Inspectors
 from dagy.server.models.runs import Budget, RerunRequest, RerunStep, RunRequest
+from dagy.server.run_makers import ServedRunMaker
 from dagy.server.runners.pool import can_run
 from dagy.server.settings import Settings
 from dagy.spec.literals import write_data
@@ -27,24 +31,20 @@ from dagy.store.store import Store
 from dagy.values.codec import UnstorableValue
 
 
-class RunControl:
-    def __init__(
-        self,
-        store: Store,
-        settings: Settings,
-        inspectors: Inspectors,
-        flows: FlowFiles,
-        deployments: Deployments,
-        intake: Intake,
-        on_changed: Callable[[RunRow, bool], None],
-    ) -> None:
-        self._store = store
-        self._settings = settings
-        self._inspectors = inspectors
-        self._flows = flows
-        self._deployments = deployments
-        self._intake = intake
-        self._on_changed = on_changed
+@dataclass
+class RunRequests:
+    _store: Store
+    _settings: Settings
+    _inspectors: Inspectors
+    _flows: FlowFiles
+    _deployments: Deployments
+    _submitter: Submitter
+    _on_cancelled: Callable[[RunRow], None]
+
+    def maker(self, org: str, program: Program) -> ServedRunMaker:
+        shared = self._store, program.spec, program.definition, program.meta, org
+        folder = self._settings.folder_of(org)
+        return ServedRunMaker(*shared, program=program, folder=folder, inspectors=self._inspectors)
 
     def get(self, org: str, run_id: str) -> RunRow:
         run = self._store.runs.find(run_id)
@@ -59,10 +59,9 @@ class RunControl:
             fingerprint = _digest([write_data(request.params), request.environment, request.version])
         if run_id is None or not self._store.runs.find(run_id):
             program, environment = self._chosen(org, name, request)
-            draft = self._draft(
-                caller, program, request.params, run_id=run_id, environment=environment, request=fingerprint
-            )
-            if self._intake.accept(draft):
+            maker = self._maker_for(caller, program, request.params)
+            draft = maker.draft(request.params, run_id=run_id, environment=environment, request=fingerprint)
+            if self._submitter.submit(draft):
                 return draft.run
             run_id = draft.run.id
         earlier = self.get(org, run_id)
@@ -71,15 +70,18 @@ class RunControl:
             raise Refusal(422, message, field="Idempotency-Key")
         return earlier
 
-    def _draft(self, caller: Caller, program: Program, params: dict[str, Any], **details: Any) -> Draft:
+    def _maker_for(self, caller: Caller, program: Program, params: dict[str, Any]) -> ServedRunMaker:
+        maker = self.maker(caller.org, program)
         if not caller.may("editor"):
-            self._intake.confine_paths(caller.org, program, params)
-        return self._intake.draft(caller.org, program, params, **details)
+            maker.confine_paths(params)
+        return maker
 
     def _chosen(self, org: str, name: str, request: RunRequest) -> tuple[Program, str | None]:
         deployments, environment = self._deployments, request.environment
         if request.version is not None:
-            found = deployments.select(org, flow=name, version=request.version, environment=environment)
+            found = self._store.deployments.find(
+                org=org, flow=name, version=request.version, environment=environment
+            )
             if not found:
                 place = f" in '{environment}'" if environment else ""
                 raise Refusal(
@@ -88,7 +90,7 @@ class RunControl:
         elif environment is not None:
             found = [deployments.active(org, name, environment)]
         elif (flow := self._flows.find(org, name)) or not (
-            found := deployments.select(org, flow=name, active=1)
+            found := self._store.deployments.find(org=org, flow=name, active=1)
         ):
             return (flow or self._flows.get(org, name)).runnable(), None
         if len(found) > 1:
@@ -101,7 +103,8 @@ class RunControl:
             return run
         cancel_run(self._store, run)
         now = self._store.runs.get(run.id)
-        self._on_changed(now, now.state is RunState.CANCELLED and not run.has_live_owner)
+        if now.state is RunState.CANCELLED and not run.has_live_owner:
+            self._on_cancelled(now)
         return now
 
     def signal(self, run: RunRow, path: str, value: Any) -> RunRow:
@@ -111,7 +114,6 @@ class RunControl:
             raise Refusal(422, str(error), field="value") from None
         except SignalRefused as error:
             raise Refusal(409, str(error), field="node_path") from None
-        self._on_changed(run, False)
         return self._store.runs.get(run.id)
 
     def resume(self, run: RunRow, budget: Budget | None) -> RunRow:
@@ -119,38 +121,33 @@ class RunControl:
             return run
         self._check_is_ours(run, "resume")
         self._inspectors.ask(run.org, "check_resume", run_id=run.id)
-        with self._store.database.transaction(sync=True):
-            queue_to_resume(self._store, run.id)
-            if budget is not None:
-                meta = json.dumps(run.meta.to_json() | {"budget": budget.model_dump()})
-                self._store.database.execute("UPDATE runs SET meta = ? WHERE num = ?", (meta, run.num))
-        self._on_changed(run, False)
+        queue_to_resume(self._store, run, budget.model_dump(exclude_none=True) if budget else None)
         return self._store.runs.get(run.id)
 
     def rerun(self, caller: Caller, earlier: RunRow, request: RerunRequest) -> RunRow:
-        if earlier.has_live_owner or earlier.state is RunState.QUEUED:
-            message = f"Run {earlier.id} is still {earlier.state}. Wait for it, or cancel it, and then rerun."
-            raise Refusal(409, message)
-        draft = self._rerun_draft(caller, earlier, request)
-        if request.from_node is not None:
-            self._preview(draft, request, listed=False)
-        self._intake.accept(draft)
+        check_can_rerun(earlier)
+        draft, _ = self._draft_rerun(caller, earlier, request, listed=False)
+        self._submitter.submit(draft)
         return draft.run
 
     def preview_rerun(self, caller: Caller, earlier: RunRow, request: RerunRequest) -> list[RerunStep]:
-        return self._preview(self._rerun_draft(caller, earlier, request), request, listed=True)
+        return self._draft_rerun(caller, earlier, request, listed=True)[1]
 
-    def _rerun_draft(self, caller: Caller, earlier: RunRow, request: RerunRequest) -> Draft:
+    def _draft_rerun(
+        self, caller: Caller, earlier: RunRow, request: RerunRequest, *, listed: bool
+    ) -> tuple[Draft, list[RerunStep]]:
         self._check_is_ours(earlier, "rerun")
-        program, environment = self._as_it_is_now(earlier), earlier.meta.environment
-        draft = self._draft(caller, program, request.params, stored=earlier.params, environment=environment)
-        link_rerun(draft.run, earlier, request.from_node)
-        return draft
+        maker = self._maker_for(
+            caller, self._as_it_is_now(as_found_today(self._store, earlier)), request.params
+        )
+        return maker.rerun(earlier, request.params, listed=listed, **request.model_dump(exclude={"params"}))
 
     def _as_it_is_now(self, run: RunRow) -> Program:
         if run.meta.deployment:
             environment = run.meta.environment or DEFAULT_ENVIRONMENT
-            active = self._deployments.select(run.org, flow=run.flow, environment=environment, active=1)
+            active = self._store.deployments.find(
+                org=run.org, flow=run.flow, environment=environment, active=1
+            )
             return self._deployments.program(active[0].id if active else run.meta.deployment)
         if run.meta.source.file:
             in_file = self._flows.in_file(run.org, Path(run.meta.source.file))
@@ -160,28 +157,8 @@ class RunControl:
         recorded = self._inspectors.ask(run.org, "recorded_program", run_id=run.id)
         return Program.model_validate(recorded)
 
-    def _preview(self, draft: Draft, request: RerunRequest, *, listed: bool) -> list[RerunStep]:
-        run = draft.run
-        params = {name: base64.b64encode(value).decode() for name, value in run.params.items()}
-        steps = self._inspectors.ask(
-            run.org,
-            "preview_rerun",
-            program=draft.program.model_dump(mode="json"),
-            run={
-                "id": run.id,
-                "flow": run.flow,
-                "org": run.org,
-                "parent": run.parent,
-                "meta": run.meta.to_json(),
-                "params": params,
-            },
-            from_node=request.from_node,
-            listed=listed,
-        )
-        return [RerunStep.model_validate(step) for step in steps]
-
     def _check_is_ours(self, run: RunRow, command: str) -> None:
-        if not can_run(self._settings, run.meta):
+        if not can_run(self._store, self._settings, run):
             raise Refusal(
                 409, f"The flow of run {run.id} is not in the served folder. Use `dagy {command} {run.id}`."
             )

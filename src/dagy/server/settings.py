@@ -4,13 +4,11 @@ import os
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Final
 from urllib.parse import urlsplit
 
 from dagy.errors import DagyError
+from dagy.runs.deployments.snapshots import OTHER_ORGS_FOLDER
 from dagy.store.runs import DEFAULT_ORG
-
-OTHER_ORGS_FOLDER: Final = "_orgs"
 
 
 @dataclass(frozen=True, slots=True)

@@ -42,7 +42,7 @@ _EXAMPLES: Final = {
     "json": 'JSON, such as {"a": 1}',
     "binary": "bytes",
 }
-_BEYOND_JSON: Final = (Enum, date, time, timedelta, Decimal, UUID, PurePath, tuple, set, frozenset)
+_BEYOND_JSON: Final = (Enum, date, time, timedelta, Decimal, UUID, PurePath, tuple, set, frozenset, bytes)
 
 
 def _is_list(value: Any) -> bool:
@@ -118,6 +118,8 @@ def _is_beyond_json(annotation: Any) -> bool:
     cls = get_origin(annotation) or annotation
     if isinstance(cls, type) and (issubclass(cls, _BEYOND_JSON) or is_dataclass(cls) or is_model_class(cls)):
         return True
+    if cls in (dict, Mapping) and get_args(annotation)[:1] in ((int,), (float,), (bool,)):
+        return True  # JSON's keys are text
     return any(map(_is_beyond_json, get_args(annotation)))
 
 

@@ -12,7 +12,7 @@ Statements use `?` placeholders and these words, which each dialect fills in:
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import wraps
 from pathlib import Path
@@ -53,8 +53,17 @@ def repeatable(work: Callable[P, R]) -> Callable[P, R]:
     return repeating
 
 
+def matching(columns: Mapping[str, Any]) -> tuple[str, list[Any]]:
+    """The condition that each column has its value, and its arguments. None matches anything."""
+    wanted = {name: value for name, value in columns.items() if value is not None}
+    return " AND ".join(f"{name} = ?" for name in wanted) or "1 = 1", list(wanted.values())
+
+
 class Database(Protocol):
     """Any thread may use it. Outside a transaction, each statement commits by itself. Raises StoreError."""
+
+    failed_at: float
+    """When it last could not be reached or written for a cause that passes, by the monotonic clock."""
 
     def query(self, sql: str, args: Sequence[Any] = ()) -> list[tuple[Any, ...]]: ...
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import itertools
 import re
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
@@ -58,6 +59,7 @@ class PostgresDatabase:
         """Every commit is synced, with or without `sync`: PostgreSQL's own crash must lose none."""
         self._connections = Connections(url)
         self._thread = _Thread()
+        self.failed_at = float("-inf")
         self.place = self._connections.place
         """The address without the credentials, for messages."""
 
@@ -69,7 +71,7 @@ class PostgresDatabase:
 
     def _run(self, sql: str, args: Sequence[Any]) -> tuple[list[tuple[Any, ...]], int]:
         shared = self._thread.transaction
-        session = shared or self._connections.borrow()
+        session = shared or self._borrow()
         try:
             session.execute(_dialect(sql), args)
             return session.fetchall() if session.rownumber is not None else [], session.rowcount
@@ -83,6 +85,13 @@ class PostgresDatabase:
                 self._connections.give_back(session)
 
     _select = repeatable(_run)
+
+    def _borrow(self) -> Session:
+        try:
+            return self._connections.borrow()
+        except StoreError:
+            self.failed_at = time.monotonic()
+            raise
 
     @contextmanager
     def transaction(self, *, sync: bool = False, lock: str | None = None) -> Iterator[None]:
@@ -115,7 +124,7 @@ class PostgresDatabase:
 
     @repeatable
     def _begin(self) -> Session:
-        session = self._connections.borrow()
+        session = self._borrow()
         try:
             return session.execute(b"BEGIN")
         except BaseException as error:
@@ -144,6 +153,8 @@ class PostgresDatabase:
 
     def _explained(self, error: Exception, lost: bool) -> StoreError:
         cause = str(error).partition("\n")[0].strip(" .")
+        if isinstance(error, psycopg.OperationalError | errors.ReadOnlySqlTransaction) or lost:
+            self.failed_at = time.monotonic()
         if lost:
             return ConnectionLost(
                 f"The connection to the store at {self.place} was lost: {cause}. Try again."

@@ -32,7 +32,7 @@ def prune(store: Store, older_than_seconds: float, *, failed: bool = False, dry_
     """
     started = time.time()
     cutoff = started - older_than_seconds
-    runs = list(_all_runs(store))
+    runs = list(store.runs.every())
     states = {RunState.COMPLETED, *([RunState.FAILED, RunState.CANCELLED] if failed else [])}
     doomed = {run.id: run for run in runs if run.state in states and (run.ended_at or started) <= cutoff}
     for run in reversed(runs):  # a rerun that can still resume takes results from the runs before it
@@ -79,19 +79,12 @@ def _delete_unused_definitions(store: Store) -> None:
         )
 
 
-def _all_runs(store: Store) -> Iterator[RunRow]:
-    last = 0
-    while page := store.runs.select("num > ? ORDER BY num LIMIT 500", (last,)):
-        yield from page
-        last = page[-1].num
-
-
 def _values(store: Store, doomed: set[str], cutoff: float) -> Iterator[bytes]:
     """Every encoded value that stays."""
     for (outputs,) in store.database.query("SELECT outputs FROM cache WHERE used_at > ?", (cutoff,)):
         yield from unpack_values(outputs).values()
     definitions = set()
-    for run in _all_runs(store):
+    for run in store.runs.every():
         if run.id in doomed:
             continue
         if run.definition not in definitions:

@@ -30,6 +30,7 @@ def _dialect(sql: str) -> str:
 
 class SqliteDatabase:
     def __init__(self, path: str, *, sync: bool = False) -> None:
+        self.failed_at = float("-inf")
         self._path = path
         self._level = "FULL" if sync else "NORMAL"
         self._lock = threading.RLock()
@@ -109,5 +110,7 @@ class SqliteDatabase:
             sqlite3.SQLITE_CORRUPT: "Restore it from a backup.",
             sqlite3.SQLITE_BUSY: f"Another program has held it for {_BUSY_SECONDS} s: close that program.",
         }
-        fix = fixes.get(getattr(error, "sqlite_errorcode", 0) & 0xFF, "")
-        return StoreError(f"The store at {self._path} failed: {error}. {fix}".strip())
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if code == sqlite3.SQLITE_BUSY:
+            self.failed_at = time.monotonic()
+        return StoreError(f"The store at {self._path} failed: {error}. {fixes.get(code, '')}".strip())

@@ -4,23 +4,30 @@ from __future__ import annotations
 
 import os
 import threading
+import time
 import weakref
 from pathlib import Path
 
 from dagy.store.blobs import BlobStore, FolderBlobs
 from dagy.store.cache import Cache
+from dagy.store.custom_nodes import CustomNodeTable
 from dagy.store.database import Database, StoreError, migrate, repeatable
+from dagy.store.deployments import DeploymentTable
 from dagy.store.folders import home, make_private
+from dagy.store.queue import RunQueue
 from dagy.store.run_blobs import RunBlobs
-from dagy.store.runs import Runs
+from dagy.store.run_table import RunTable
 from dagy.store.secrets import KeySource, Secrets
 from dagy.store.sqlite import SqliteDatabase
+from dagy.store.tokens import TokenTable
+from dagy.store.triggers import TriggerTable
 from dagy.values.codec import CODEC_VERSION, Codec
 from dagy.values.secrecy import Cipher, Masker
 
 MEMORY = ":memory:"
 _DEFAULT_FILE = "dagy.db"
 _KEPT_OPEN = 8
+_OUTAGE_SECONDS = 30  # longer than a run takes to stop its work after one
 
 
 class Store:
@@ -33,11 +40,21 @@ class Store:
         # The id names this store's part of a blob folder, so that pruning it cannot harm another store's.
         self.blobs = _open_blobs(self.folder, self._setting("id", os.urandom(6).hex()), sync)
         self.cipher = Cipher(KeySource(self.folder / "key"))
-        self.runs = Runs(self.database)
+        self.transaction = self.database.transaction
+        self.runs = RunTable(self.database)
+        self.queue = RunQueue(self.database, self.runs)
+        self.triggers = TriggerTable(self.database)
+        self.deployments = DeploymentTable(self.database, self.cipher)
+        self.tokens = TokenTable(self.database)
+        self.custom_nodes = CustomNodeTable(self.database)
         self.cache = Cache(self.database)
         self.secrets = Secrets(self.database, self.cipher)
         if address == MEMORY:
             weakref.finalize(self, _remove, self.folder, os.getpid())
+
+    def was_away(self, error: BaseException) -> bool:
+        """Whether an error may come of an outage, which is no fault of the run that met it."""
+        return isinstance(error, StoreError) and time.monotonic() - self.database.failed_at < _OUTAGE_SECONDS
 
     def codec(self) -> Codec:
         """A codec for one run: its masker learns that run's secrets."""

@@ -19,7 +19,7 @@ from dagy.sdk.tasks import context
 from dagy.spec.model import FlowSpec, NodeSpec, ParamSpec
 from dagy.store.journal import StepRecorded
 from dagy.store.run_meta import RunMeta
-from dagy.store.runs import DEFAULT_ORG, RunRow
+from dagy.store.runs import RunRow
 from dagy.store.store import Store
 from dagy.values.codec import UnstorableValue, pack
 from dagy.workflow.driving import drive_with
@@ -106,10 +106,9 @@ def _digest(value: Any, place: str | None) -> bytes | None:
 
 def load(store: Store, workflow_id: str, run_id: str | None) -> WorkflowState | None:
     """The last checkpoint of that run, or of the workflow's latest run that wrote any."""
-    latest = "org = ? AND flow = ? AND meta LIKE ? ORDER BY num DESC LIMIT 1"
     if run_id is not None:
         run = store.runs.get(run_id)
-    elif found := store.runs.select(latest, (DEFAULT_ORG, workflow_id, '%"workflow_checkpoints"%')):
+    elif found := store.runs.latest(flow=workflow_id, has_checkpoints=True, limit=1):
         run = found[0]
     else:
         return None

@@ -43,7 +43,7 @@ def as_found_today(store: Store, run: RunRow) -> RunRow:
         return run
     codec, params = store.codec(), dict(run.params)
     for name, param in recorded_flow(store, run).params.items():
-        if param.type == "path" and isinstance(path := codec.decode(params[name]), Path):
+        if param.type == "path" and name in params and isinstance(path := codec.decode(params[name]), Path):
             params[name] = params[name] if move(path) == path else codec.encode(move(path))
     source = replace(run.meta.source, file=str(move(Path(run.meta.source.file or ""))))
     return replace(run, params=params, meta=replace(run.meta, source=source))

@@ -16,7 +16,8 @@ from dagy.engine.machine.scopes import Job
 from dagy.engine.paths import address_of
 from dagy.engine.runtime.ledger import Ledger
 from dagy.engine.runtime.options import Options
-from dagy.store.runs import RunRow, Runs
+from dagy.store.run_table import RunTable
+from dagy.store.runs import RunRow
 
 steady: Callable[[], float] = (
     partial(time.clock_gettime, time.CLOCK_BOOTTIME) if hasattr(time, "CLOCK_BOOTTIME") else time.monotonic
@@ -36,7 +37,7 @@ def unlocked(ledger: Ledger) -> Iterator[None]:
 class Waits:
     """Only the supervisor uses it, with the ledger's lock held."""
 
-    def __init__(self, ledger: Ledger, runs: Runs, run: RunRow, history: History, options: Options) -> None:
+    def __init__(self, ledger: Ledger, runs: RunTable, run: RunRow, history: History, options: Options) -> None:
         self._ledger, self._waiting = ledger, ledger.machine.waiting
         self._runs, self._run, self._history, self._options = runs, run, history, options
         self._timers: list[tuple[float, int, Timer]] = []  # a heap, by the steady clock

@@ -1,4 +1,4 @@
-"""A flow in the form in which the server holds it: all that a run needs, and none of its code."""
+"""A flow as a server or a deployment holds it: all that a run needs, and none of its code."""
 
 from functools import cached_property
 from typing import Any
@@ -40,9 +40,10 @@ class Program(BaseModel):
     def definition(self) -> Definition:
         return Definition(self.spec.name, self.record, frozenset(self.secrets))
 
-    def meta(self, **details: Any) -> RunMeta:
+    @property
+    def meta(self) -> RunMeta:
         """What a run of it is stored with."""
-        return RunMeta(source=self.source, server=self.origin, limit=self.spec.max_concurrent_runs, **details)
+        return RunMeta(source=self.source, server=self.origin, limit=self.spec.max_concurrent_runs)
 
 
 def masked(data: Any, secrets: list[str]) -> Any:

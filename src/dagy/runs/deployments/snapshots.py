@@ -15,12 +15,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Final
 
-from dagy.server.errors import Refusal
-from dagy.server.limits import MAX_SNAPSHOT_BYTES
-from dagy.server.settings import OTHER_ORGS_FOLDER
+from dagy.runs.errors import TooLarge
 from dagy.spec.importing.modules import package_root
 from dagy.store.store import Store
 
+OTHER_ORGS_FOLDER: Final = "_orgs"
+MAX_SNAPSHOT_BYTES: Final = 32 * 1024 * 1024
 _NOT_THE_PROJECT: Final = frozenset({"node_modules", "__pycache__", "site-packages", OTHER_ORGS_FOLDER})
 
 
@@ -48,8 +48,7 @@ def take_snapshot(folders: Iterable[Path]) -> Snapshot:
     roots = {package_root(folder) for folder in folders}
     files = sorted({f for root in roots for f in project_files(root) if f.suffix == ".py" and f.is_file()})
     if (size := sum(file.stat().st_size for file in files)) > MAX_SNAPSHOT_BYTES:
-        raise Refusal(
-            413,
+        raise TooLarge(
             f"The Python files beside the flow take {size // 2**20} MiB, and a deployment may hold "
             f"{MAX_SNAPSHOT_BYTES // 2**20}. Move the flow and its code to a folder of their own.",
         )
@@ -73,7 +72,7 @@ class LaidOut:
         self.root = folder_of(store, digest)
         if self.root.is_dir():
             return
-        [(archive,)] = store.database.query("SELECT archive FROM snapshots WHERE digest = ?", (digest,))
+        archive = store.deployments.snapshot(digest)
         self.root.parent.mkdir(parents=True, exist_ok=True)
         draft = Path(tempfile.mkdtemp(dir=self.root.parent))
         with zipfile.ZipFile(io.BytesIO(archive)) as files:

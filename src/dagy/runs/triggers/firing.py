@@ -8,18 +8,27 @@ from functools import partial
 from typing import Final
 
 from dagy.errors import DagyError
-from dagy.runs.triggers.followers import Events
+from dagy.runs.drafts import RunMaker
+from dagy.runs.submitting import Submitter
+from dagy.runs.triggers.followers import Followers
+from dagy.runs.triggers.registering import Trigger
 from dagy.runs.triggers.schedules import Schedules
+from dagy.store.store import Store
 
 _ROUND_SECONDS: Final = 0.25
 _PAUSE_AFTER_FAILURE_SECONDS: Final = 5.0
-_log = logging.getLogger("dagy.server")
+_log = logging.getLogger("dagy")
 
 
-class Clock:
-    def __init__(self, schedules: Schedules, events: Events) -> None:
-        self._schedules = schedules
-        self._events = events
+class TriggerThread:
+    def __init__(
+        self, store: Store, submitter: Submitter, maker_for: Callable[[Trigger], RunMaker | None]
+    ) -> None:
+        """`maker_for` gives None for a trigger that is another worker's to fire."""
+        self._store = store
+        self._maker_for = maker_for
+        self.schedules = Schedules(store, submitter)
+        self._followers = Followers(store, submitter)
         self._stopping = threading.Event()
         self._retry_at: dict[str, float] = {}
 
@@ -36,11 +45,13 @@ class Clock:
 
     def _round(self) -> None:
         now = time.time()
-        for armed in self._schedules.due(now):
-            self._attempt(f"Trigger {armed.id} of '{armed.flow}'", partial(self._schedules.fire, armed, now))
-        for armed in self._events.followers():
-            self._attempt(f"Trigger {armed.id} of '{armed.flow}'", partial(self._events.follow, armed, now))
-        self._schedules.clear_lanes()
+        for row in self._store.triggers.due(now):
+            self._attempt(f"Trigger {row.id} of '{row.flow}'", partial(self._fire, Trigger(*row), now))
+        self._store.queue.clear_lanes()
+
+    def _fire(self, trigger: Trigger, now: float) -> None:
+        if maker := self._maker_for(trigger):
+            (self.schedules if trigger.kind == "schedule" else self._followers).fire(trigger, maker, now)
 
     def _attempt(self, subject: str, work: Callable[[], None]) -> None:
         """One trigger that fails holds up no other."""

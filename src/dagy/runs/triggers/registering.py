@@ -1,38 +1,26 @@
-"""The table of armed triggers: those of the deployments that are active."""
+"""Put a flow's triggers in force, and read their settings back."""
 
 import hashlib
 import json
 import time
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
+from dagy.errors import DagyError
+from dagy.runs.drafts import Draft, RunMaker
 from dagy.runs.triggers.cron import ticks_after
 from dagy.spec.literals import read_data, write_data
 from dagy.spec.model import FlowSpec
 from dagy.spec.triggers import EventTrigger, ScheduleTrigger, parse_triggers
-from dagy.store.database import Database
+from dagy.store.database import StoreError
+from dagy.store.store import Store
+from dagy.store.triggers import TriggerRow
 
-Kind = Literal["schedule", "webhook", "follower"]
 
-
-@dataclass(frozen=True)
-class Armed:
-    id: str
-    org: str
-    flow: str
-    environment: str
-    deployment: str
-    kind: Kind
-    settings: str
-    paused: int
-    handled_until: float
-    due_at: float | None
-    last_tick: float | None
-
+class Trigger(TriggerRow):
     @cached_property
     def schedule(self) -> ScheduleTrigger:
         return ScheduleTrigger.model_validate_json(self.settings)
@@ -47,13 +35,23 @@ class Armed:
         return params
 
     def run_id(self, occasion: str) -> str:
-        """Every server derives the same id for the same occasion, and the store takes an id only once."""
+        """Every worker derives the same id for the same occasion, and the store takes an id only once."""
         return hashlib.sha256(f"{self.id} {occasion}".encode()).hexdigest()[:20]
 
+    def draft(
+        self, maker: RunMaker, occasion: str, stored: Mapping[str, bytes] | None = None, **meta: Any
+    ) -> Draft:
+        meta |= {"run_id": self.run_id(occasion), "environment": self.environment}
+        try:
+            return maker.draft(self.params, stored=stored, **meta)
+        except StoreError:
+            raise
+        except DagyError as error:
+            return maker.failed(str(error), **meta)
 
-def select_armed(database: Database, condition: str, args: Sequence[Any] = ()) -> list[Armed]:
-    sql = f"SELECT {', '.join(Armed.__annotations__)} FROM triggers WHERE {condition}"
-    return [Armed(*row) for row in database.query(f"{sql} ORDER BY flow, environment, id", args)]
+
+def find_triggers(store: Store, **columns: str | None) -> list[Trigger]:
+    return [Trigger(*row) for row in store.triggers.find(**columns)]
 
 
 def next_due(schedule: ScheduleTrigger, after: float) -> float | None:
@@ -61,9 +59,9 @@ def next_due(schedule: ScheduleTrigger, after: float) -> float | None:
     return next((tick.timestamp() for tick in ticks), None)
 
 
-def arm_triggers(database: Database, org: str, environment: str, deployment: str, spec: FlowSpec) -> None:
+def register_triggers(store: Store, org: str, environment: str, deployment: str, spec: FlowSpec) -> None:
     """A trigger that the previous version also had keeps its id and its place in time."""
-    now, kept = time.time(), []
+    now, rows = time.time(), []
     seen: Counter[str] = Counter()
     for trigger in parse_triggers(spec):
         if isinstance(trigger, ScheduleTrigger):
@@ -74,19 +72,7 @@ def arm_triggers(database: Database, org: str, environment: str, deployment: str
             continue
         identity = json.dumps([org, spec.name, environment, kind, subject])
         seen[identity] += 1
-        kept.append(hashlib.sha256(f"{identity} {seen[identity]}".encode()).hexdigest()[:16])
+        key = hashlib.sha256(f"{identity} {seen[identity]}".encode()).hexdigest()[:16]
         settings = json.dumps(write_data(trigger.model_dump(exclude_unset=True) | {"params": trigger.params}))
-        database.execute(
-            "INSERT INTO triggers (id, org, flow, environment, deployment, kind, settings, paused, "
-            "handled_until, due_at) VALUES (?, ?, ?, ?, ?, ?, ?, 0, ?, ?) "
-            "ON CONFLICT (id) DO UPDATE SET deployment = excluded.deployment, settings = excluded.settings",
-            (kept[-1], org, spec.name, environment, deployment, kind, settings, now, due_at),
-        )
-    disarm_triggers(database, org, spec.name, environment, but=kept)
-
-
-def disarm_triggers(
-    database: Database, org: str, flow: str, environment: str, but: Sequence[str] = ()
-) -> None:
-    sql = "DELETE FROM triggers WHERE org = ? AND flow = ? AND environment = ?" + " AND id <> ?" * len(but)
-    database.execute(sql, (org, flow, environment, *but))
+        rows.append(TriggerRow(key, org, spec.name, environment, deployment, kind, settings, 0, now, due_at))
+    store.triggers.replace(org, spec.name, environment, rows)

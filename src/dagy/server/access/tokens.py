@@ -13,10 +13,10 @@ from typing import Final, get_args
 from dagy.errors import DagyError
 from dagy.server.models.common import Role
 from dagy.server.models.system import NewToken, Token
-from dagy.store.database import Database
 from dagy.store.folders import write_new
 from dagy.store.runs import DEFAULT_ORG
 from dagy.store.store import Store
+from dagy.store.tokens import TokenRow, TokenTable
 
 ROLES: Final[tuple[Role, ...]] = get_args(Role)
 SESSION_SECONDS: Final = 14 * 24 * 3600
@@ -62,40 +62,35 @@ def _hash(token: str) -> str:
 
 
 class Tokens:
-    def __init__(self, database: Database) -> None:
-        self._db = database
+    def __init__(self, table: TokenTable) -> None:
+        self._table = table
 
     def create(self, org: str, role: Role, name: str = "") -> NewToken:
-        token, now = _generate(), time.time()
-        with self._db.transaction(sync=True):
-            self._db.execute(
-                "INSERT INTO tokens (hash, org, role, name, created_at) VALUES (?, ?, ?, ?, ?)",
-                (_hash(token), check_org(org), role, name, now),
-            )
-        return NewToken(**dict(_token(_hash(token), org, role, name, now)), token=token)
+        token = _generate()
+        row = TokenRow(_hash(token), check_org(org), role, name, time.time())
+        self._table.add(row)
+        return NewToken(**dict(_described(row)), token=token)
 
     def all(self, org: str | None = None) -> list[Token]:
-        rows = self._db.query("SELECT hash, org, role, name, created_at FROM tokens ORDER BY created_at")
-        return [_token(*row) for row in rows if org in (None, row[1])]
+        return list(map(_described, self._table.find(org=org)))
 
     def revoke(self, token_id: str, org: str | None = None) -> bool:
-        if token_id not in {token.id for token in self.all(org)}:
-            return False
-        with self._db.transaction(sync=True):
-            self._db.execute(f"DELETE FROM tokens WHERE substr(hash, 1, {_ID_LENGTH}) = ?", (token_id,))
-        return True
+        found = [row for row in self._table.find(org=org) if row.hash[:_ID_LENGTH] == token_id]
+        for row in found:
+            self._table.delete(row)
+        return bool(found)
 
 
-def _token(digest: str, org: str, role: Role, name: str, created_at: float) -> Token:
-    created = datetime.fromtimestamp(created_at, UTC)
-    return Token(id=digest[:_ID_LENGTH], org=org, role=role, name=name, created_at=created)
+def _described(row: TokenRow) -> Token:
+    created = datetime.fromtimestamp(row.created_at, UTC)
+    return Token(id=row.hash[:_ID_LENGTH], org=row.org, role=row.role, name=row.name, created_at=created)
 
 
 class Credentials:
     """Tells callers from their tokens and cookies."""
 
-    def __init__(self, database: Database, root: str) -> None:
-        self._db = database
+    def __init__(self, table: TokenTable, root: str) -> None:
+        self._table = table
         self._root_hash = _hash(root)
         self.link_code = secrets.token_urlsafe(24)
         """Signs a browser in until this server stops, so that no lasting token is written to a log."""
@@ -108,9 +103,8 @@ class Credentials:
         return self._by_hash(_hash(token))
 
     def by_cookie(self, cookie: str) -> Caller | None:
-        sql = "SELECT token_hash FROM sessions WHERE hash = ? AND expires_at > {now}"
-        found = self._db.query(sql, (_hash(cookie),))
-        return self._by_hash(found[0][0]) if found else None
+        digest = self._table.of_session(_hash(cookie))
+        return self._by_hash(digest) if digest else None
 
     def open_session(self, token: str) -> str:
         return self._open_session(_hash(token))
@@ -121,16 +115,11 @@ class Credentials:
 
     def _open_session(self, token_hash: str) -> str:
         cookie = secrets.token_urlsafe(32)
-        with self._db.transaction():
-            self._db.execute("DELETE FROM sessions WHERE expires_at <= {now}")
-            self._db.execute(
-                "INSERT INTO sessions (hash, token_hash, expires_at) VALUES (?, ?, {now} + ?)",
-                (_hash(cookie), token_hash, SESSION_SECONDS),
-            )
+        self._table.open_session(_hash(cookie), token_hash, SESSION_SECONDS)
         return cookie
 
     def close_session(self, cookie: str) -> None:
-        self._db.execute("DELETE FROM sessions WHERE hash = ?", (_hash(cookie),))
+        self._table.close_session(_hash(cookie))
 
     def _root(self, digest: str) -> Caller | None:
         is_root = hmac.compare_digest(digest, self._root_hash)
@@ -139,5 +128,5 @@ class Credentials:
     def _by_hash(self, digest: str) -> Caller | None:
         if caller := self._root(digest):
             return caller
-        found = self._db.query("SELECT org, role, name FROM tokens WHERE hash = ?", (digest,))
-        return Caller(found[0][0], found[0][1], found[0][2] or digest[:_ID_LENGTH]) if found else None
+        found = self._table.find(hash=digest)
+        return Caller(found[0].org, found[0].role, found[0].name or digest[:_ID_LENGTH]) if found else None

@@ -25,8 +25,9 @@ from dagy.server.models.nodes import NodeDefinition
 from dagy.server.settings import Settings
 from dagy.spec.limits import MAX_FILE_BYTES
 from dagy.spec.problems import suggest
-from dagy.store.database import Database, StoreError
+from dagy.store.database import StoreError
 from dagy.store.folders import write_new
+from dagy.store.store import Store
 
 # What tells a flow from the data, settings and scripts that lie beside it.
 _YAML_FLOW: Final = re.compile(rb"""^(?:\xef\xbb\xbf)?\{?["']?(?:dagy|nodes)["']?[ \t]*:""", re.MULTILINE)
@@ -91,10 +92,10 @@ def _holds_a_flow(file: Path, version: tuple[int, ...]) -> bool:
 
 class FlowFiles:
     def __init__(
-        self, settings: Settings, database: Database, catalogue: Catalogue, inspectors: Inspectors
+        self, settings: Settings, store: Store, catalogue: Catalogue, inspectors: Inspectors
     ) -> None:
         self._settings = settings
-        self._db = database
+        self._store = store
         self._catalogue = catalogue
         self._inspectors = inspectors
         self._known: dict[tuple[str, Path], _Known] = {}
@@ -246,7 +247,7 @@ class FlowFiles:
 
     def _write(self, file: Path, text: str | None, old: FlowFile | None) -> None:
         """Replace or remove the file, unless an editor or another server has changed it since `old`."""
-        with self._db.transaction(lock=f"file {file}"):
+        with self._store.transaction(lock=f"file {file}"):
             try:
                 current = file.read_bytes().decode(errors="replace") if file.exists() else None
                 if current != (old and old.text):

@@ -5,7 +5,6 @@ from typing import Any
 from urllib.parse import quote
 
 from dagy.runs.deployments.programs import masked
-from dagy.runs.triggers.registering import select_armed
 from dagy.server.access.tokens import Caller
 from dagy.server.flows.file_stamps import stamp
 from dagy.server.flows.files import FlowFile
@@ -23,7 +22,7 @@ def hidden_from(caller: Caller, flow: FlowFile) -> list[str]:
 
 def summaries(server: ServerParts, caller: Caller) -> list[FlowSummary]:
     listed = {name: _of_file(server, caller, flow) for name, flow in server.flows.all(caller.org).items()}
-    for deployed in server.deployments.select(caller.org, active=1):
+    for deployed in server.store.deployments.find(org=caller.org, active=1):
         if deployed.flow not in listed:  # Its file is gone, and its triggers still fire.
             program = server.deployments.program(deployed.id)
             outline = masked(to_document(program.spec), program.secrets)
@@ -59,7 +58,7 @@ def _of_file(server: ServerParts, caller: Caller, flow: FlowFile) -> dict[str, A
 
 
 def _common(server: ServerParts, org: str, name: str, outline: dict[str, Any]) -> dict[str, Any]:
-    hooks = select_armed(server.store.database, "kind = 'webhook' AND org = ? AND flow = ?", (org, name))
+    hooks = server.store.triggers.find(kind="webhook", org=org, flow=name)
     return {
         "name": name,
         "description": outline.get("description", ""),
@@ -70,7 +69,7 @@ def _common(server: ServerParts, org: str, name: str, outline: dict[str, Any]) -
         },
         "triggers": [trigger for trigger in outline.get("triggers", []) if isinstance(trigger, dict)],
         "environments": sorted(
-            each.environment for each in server.deployments.select(org, flow=name, active=1)
+            each.environment for each in server.store.deployments.find(org=org, flow=name, active=1)
         ),
         "webhooks": sorted({f"/hooks/{org}/{quote(hook.environment)}/{quote(name)}" for hook in hooks}),
         "last_run": next(map(summary, server.store.runs.latest(org=org, flow=name, limit=1)), None),

@@ -9,6 +9,7 @@ from dagy.server.child_process import Child, Message
 from dagy.server.errors import Refusal
 from dagy.server.limits import INSPECTION_SECONDS
 from dagy.server.models.common import ApiError, Problem
+from dagy.store.database import StoreError
 from dagy.store.runs import DEFAULT_ORG
 
 _AT_ONCE: Final = 4
@@ -40,7 +41,7 @@ class Inspectors:
         self._idle: list[_Inspector] = []
 
     def ask(self, org: str, question: str, **arguments: Any) -> Any:
-        """The answer of the method of that name in `inspection.py`."""
+        """The answer of the method of that name in `process.py`."""
         return self._ask(org, self._take, question, arguments)
 
     def ask_afresh(self, question: str) -> Any:
@@ -62,6 +63,8 @@ class Inspectors:
             if reply is None:
                 raise InspectionFailed(f"The process that read the flow {inspector.child.ending()}")
             self._put_back(inspector)
+        if reply.get("status") == 503:
+            raise StoreError(reply["refusal"]["message"])
         if "refusal" in reply:
             raise Refusal.restored(reply["status"], ApiError.model_validate(reply["refusal"]))
         return reply["answer"]

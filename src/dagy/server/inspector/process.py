@@ -8,19 +8,17 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import PydanticUserError, TypeAdapter, ValidationError
-
 from dagy.engine.plan.compiler import compile_plan
 from dagy.engine.plan.definitions import recorded_flow
-from dagy.engine.reuse.keys import check_from_node
 from dagy.engine.reuse.preview import preview
-from dagy.engine.run_facts import run_codec
 from dagy.errors import DagyError
 from dagy.flowgram.documents import read_text
 from dagy.nodes.registry import node_registry
 from dagy.runs.deployments.programs import Program
+from dagy.runs.drafts import RunMaker, encode_params, without_params
+from dagy.runs.rerunning import draft_rerun
 from dagy.server.child_process import Message, Parent
-from dagy.server.errors import Refusal, as_refusal, bad_params
+from dagy.server.errors import Refusal, as_refusal, refusing_params
 from dagy.server.flow_code import plan_of, stand_in, with_code
 from dagy.server.inspector.flow_reports import examine, examine_file
 from dagy.server.limits import MAX_FLOW_NODES
@@ -31,11 +29,9 @@ from dagy.spec.files.flow_file import read_document
 from dagy.spec.files.reading import as_document, read
 from dagy.spec.files.spelling import json_text
 from dagy.spec.literals import read_data, unwrap
-from dagy.spec.model import UNSET, ParamSpec
 from dagy.spec.params import bind_params
-from dagy.spec.problems import InvalidFlow, Problem
-from dagy.store.run_meta import FlowSource, RunMeta, ServedCode
-from dagy.store.runs import RunRow
+from dagy.spec.problems import InvalidFlow
+from dagy.store.run_meta import FlowSource, ServedCode
 from dagy.store.store import Store, open_store
 
 Written = str | dict[str, Any]
@@ -95,18 +91,20 @@ class Questions:
     def bind(self, program: Any, given: Any, kept: list[str]) -> dict[str, str]:
         """Encoded values for the parameters but those `kept`, each of the class that it is annotated as."""
         held = Program.model_validate(program)
-        with with_code(self._store, stand_in(self._org, held.meta()), held.spec) as spec:
-            params = {name: param for name, param in spec.params.items() if name not in kept}
-            try:
-                values = {
-                    name: _converted(name, params.get(name), value)
-                    for name, value in unwrap(read_data(given)).items()
-                }
-                bound = bind_params(replace(spec, params=params), values)
-            except InvalidFlow as invalid:
-                raise bad_params(invalid) from None
-        codec = run_codec(self._store, held.secrets)
-        return {name: base64.b64encode(codec.encode(value)).decode() for name, value in bound.items()}
+        with with_code(self._store, stand_in(self._org, held.meta), held.spec) as spec, refusing_params():
+            bound = bind_params(without_params(spec, kept), unwrap(read_data(given)))
+            return _as_text(encode_params(self._store, bound, held.secrets))
+
+    def rerun(self, program: Any, given: Any, run_id: str, listed: bool, options: dict[str, Any]) -> Any:
+        held, store = Program.model_validate(program), self._store
+        with with_code(store, stand_in(self._org, held.meta), held.spec) as spec:
+            plan, maker = compile_plan(spec), RunMaker(store, spec, held.definition, held.meta)
+            with refusing_params():
+                run = draft_rerun(
+                    maker, plan, store.runs.get(run_id), unwrap(read_data(given)), **options
+                ).run
+        steps = [asdict(verdict) for verdict in preview(store, run, plan)] if listed else []
+        return {"id": run.id, "meta": run.meta.to_json(), "params": _as_text(run.params), "steps": steps}
 
     def recorded_program(self, run_id: str) -> Any:
         run = self._store.runs.get(run_id)
@@ -118,21 +116,11 @@ class Questions:
         return Program.of(recorded_flow(self._store, run)).model_copy(update=facts).model_dump(mode="json")
 
     def check_resume(self, run_id: str) -> None:
-        run = self._store.runs.get(run_id)
-        if plan_of(self._store, run, continuing=True).spec.params.keys() - run.params.keys():
-            raise Refusal(409, f"Run {run_id} never got its parameters. Rerun it, and give them.")
+        plan_of(self._store, self._store.runs.get(run_id), continuing=True)
 
-    def preview_rerun(self, program: Any, run: dict[str, Any], from_node: str | None, listed: bool) -> Any:
-        params = {name: base64.b64decode(value) for name, value in run["params"].items()}
-        row = replace(RunRow(**run), params=params, meta=RunMeta.from_json(run["meta"]))
-        with with_code(self._store, row, Program.model_validate(program).spec) as spec:
-            plan = compile_plan(spec)
-        if from_node is not None:
-            try:
-                check_from_node(plan, from_node)
-            except DagyError as error:
-                raise Refusal(422, str(error), field="from_node") from None
-        return [asdict(verdict) for verdict in preview(self._store, row, plan)] if listed else []
+
+def _as_text(values: dict[str, bytes]) -> dict[str, str]:
+    return {name: base64.b64encode(value).decode() for name, value in values.items()}
 
 
 def _by_type(registered: list[Any]) -> dict[str, NodeDefinition]:
@@ -151,19 +139,6 @@ def _rewritten(old_text: str, document: dict[str, Any]) -> str:
     with suppress(InvalidFlow):  # The old text is unreadable, so it has nothing to keep.
         return update_text(old_text, document)
     return update_text("", document)
-
-
-def _converted(name: str, param: ParamSpec | None, value: Any) -> Any:
-    if param is None or param.annotation is UNSET or (value is None and param.default is None):
-        return value
-    try:
-        return TypeAdapter(param.annotation).validate_python(value)
-    except PydanticUserError:  # a class that pydantic does not know, such as a table
-        return value
-    except ValidationError as invalid:
-        error = invalid.errors()[0]
-        cause = f"parameter '{'.'.join(map(str, [name, *error['loc']]))}' is wrong: {error['msg']}"
-        raise InvalidFlow([Problem("bad-param", cause, "Give a value of that type.")]) from None
 
 
 def _reply(message: Message) -> Message:

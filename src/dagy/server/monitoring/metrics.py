@@ -8,7 +8,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metr
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from dagy.store.database import Database
+from dagy.store.run_reader import RunReader
 
 _RUN_BUCKETS: Final = (0.01, 0.05, 0.25, 1, 5, 15, 60, 300, 1800, 7200, 86400)
 
@@ -22,8 +22,8 @@ class _Listed(Collector):
 
 
 class Metrics:
-    def __init__(self, database: Database) -> None:
-        self._db = database
+    def __init__(self, runs: RunReader) -> None:
+        self._runs = runs
         self._registry = registry = CollectorRegistry()
         flow = ["org", "flow"]
         self.accepted = Counter(
@@ -53,9 +53,7 @@ class Metrics:
         unfinished = GaugeMetricFamily(
             "dagy_runs", "Unfinished runs in the store.", labels=["org", "flow", "state"]
         )
-        for *labels, count in self._db.query(
-            "SELECT org, flow, state, COUNT(*) FROM runs WHERE ended_at IS NULL GROUP BY state, org, flow"
-        ):
+        for *labels, count in self._runs.count_unfinished():
             unfinished.add_metric(labels, count)
         families = [unfinished, *self._registry.collect()]
         for family in families if org else ():

@@ -15,7 +15,7 @@ def open_node_store(store: Store) -> NodeStore:
     """Open it once for each process, and keep it."""
     choice = os.environ.get("DAGY_NODE_STORE", "").strip()
     if not choice:
-        return SqlNodeStore(store.database)
+        return SqlNodeStore(store.custom_nodes)
     if choice.lower() != "dynamodb":
         raise StoreError(f"DAGY_NODE_STORE is '{choice}'. Use `dynamodb`, or unset it to use the main store.")
     if find_spec("pynamodb") is None:

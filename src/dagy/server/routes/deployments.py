@@ -4,6 +4,7 @@ from fastapi import APIRouter
 from starlette.responses import Response
 
 from dagy.runs.deployments.programs import masked
+from dagy.server.deploying import describe_version
 from dagy.server.errors import Refusal
 from dagy.server.models.common import Page, page_of
 from dagy.server.models.flows import Deployment, DeploymentDetails, DeployRequest
@@ -26,7 +27,7 @@ def deploy_flow(
         caller.org, program, body.environment, body.version, caller.name
     )
     response.status_code = 201 if is_new else 200
-    return server.deployments.describe(deployed)
+    return describe_version(server.deployments, deployed)
 
 
 @router.get("/versions")
@@ -34,11 +35,13 @@ def list_versions(
     caller: Viewer, server: Server, name: str, environment: str | None = None
 ) -> Page[Deployment]:
     """Newest first."""
-    found = server.deployments.select(caller.org, flow=name)
+    found = server.store.deployments.find(org=caller.org, flow=name)
     if not found:
         server.flows.get(caller.org, name)
     return page_of(
-        server.deployments.describe(each) for each in found if environment in (None, each.environment)
+        describe_version(server.deployments, each)
+        for each in found
+        if environment in (None, each.environment)
     )
 
 
@@ -47,13 +50,15 @@ def get_version(caller: Viewer, server: Server, name: str, deployment_id: str) -
     deployed = server.deployments.get(caller.org, name, deployment_id)
     program = server.deployments.program(deployed.id)
     document = masked(to_document(program.spec), program.secrets)
-    return DeploymentDetails(**dict(server.deployments.describe(deployed)), document=document)
+    return DeploymentDetails(**dict(describe_version(server.deployments, deployed)), document=document)
 
 
 @router.post("/versions/{deployment_id}/activate")
 def activate_version(caller: Editor, server: Server, name: str, deployment_id: str) -> Deployment:
     deployments = server.deployments
-    return deployments.describe(deployments.activate(deployments.get(caller.org, name, deployment_id)))
+    return describe_version(
+        deployments, deployments.activate(deployments.get(caller.org, name, deployment_id))
+    )
 
 
 @router.delete("/environments/{environment}", status_code=204)

@@ -22,7 +22,7 @@ from dagy.server.errors import Refusal
 from dagy.server.models.common import Answer, Text
 from dagy.server.models.system import Info
 from dagy.server.routes.dependencies import Editor, Runner, Server, Viewer
-from dagy.store.runs import RunRow
+from dagy.store.runs import RunRow, run_error
 
 router = APIRouter(tags=["flowgram"])
 
@@ -82,15 +82,10 @@ def run_task(caller: Editor, server: Server, request: TaskRequest) -> TaskName:
     own_types = {kind for _, node, _ in spec.walk() if (kind := written_type(node)) != node.type}
     used = server.catalogue.among(caller.org, filter(str.isprintable, own_types))
     program.origin.node_types = {kind: node.model_dump(mode="json") for kind, node in used.items()}
-    draft = server.intake.draft(caller.org, program, inputs, trigger=_NAME, problems=problems)
+    draft = server.requests.maker(caller.org, program).draft(inputs, trigger=_NAME, problems=problems)
     if problems:
-        draft.run.error = {
-            "type": "InvalidFlow",
-            "message": "\n".join(problems),
-            "node": None,
-            "traceback": "",
-        }
-    server.intake.accept(draft)
+        draft.run.error = run_error("InvalidFlow", "\n".join(problems))
+    server.submitter.submit(draft)
     return TaskName(taskID=draft.run.id)
 
 
@@ -113,7 +108,7 @@ def cancel_task(caller: Runner, server: Server, request: TaskName) -> TaskCancel
         run = _task(server, caller.org, request.task_id)
     except Refusal:
         return TaskCancelled(success=False)
-    server.control.cancel(run)
+    server.requests.cancel(run)
     deadline = time.monotonic() + _CANCEL_SECONDS  # A caller expects the next report to say so.
     while (
         (latest := server.store.runs.find(run.id)) and not latest.state.ended and time.monotonic() < deadline

@@ -22,7 +22,7 @@ _CHARACTERS_PER_ROW: Final = 100
 
 
 def _run(caller: Viewer, server: Server, run_id: str) -> RunRow:
-    return server.control.get(caller.org, run_id)
+    return server.requests.get(caller.org, run_id)
 
 
 Run = Annotated[RunRow, Depends(_run)]

@@ -63,7 +63,7 @@ class _Reply:
         return Response(receipt.model_dump_json(), 202, media_type="application/json")
 
     def _look(self, run: RunRow) -> tuple[RunRow, str | None]:
-        run, views = self.server.control.get(run.org, run.id), self.server.views
+        run, views = self.server.requests.get(run.org, run.id), self.server.views
         is_stuck = run.state == "waiting" and (
             run.wake_at is None or (run.wake_at > time.time() and not views.is_sleeping(run))
         )
@@ -93,7 +93,7 @@ async def start_run(
     idempotency_key: Annotated[str | None, Header(min_length=1, max_length=255)] = None,
 ) -> Response:
     """Queue a run. The same `Idempotency-Key` again gives the same run."""
-    start = reply.server.control.start
+    start = reply.server.requests.start
     return await reply.after(partial(start, caller, name, body or RunRequest(), idempotency_key))
 
 
@@ -112,27 +112,26 @@ def list_runs(
 ) -> Page[RunSummary]:
     """Newest first. `since` and `until` bound when a run was created, by default in UTC."""
     start, end = (at and at.replace(tzinfo=at.tzinfo or UTC).timestamp() for at in (since, until))
-    columns = {"flow = ?": flow, "state = ?": state, "created_at >= ?": start, "created_at < ?": end}
-    meta = {"trigger": (trigger, "manual"), "environment": (environment, "default")}
-    return server.views.page(caller.org, columns, meta, limit, offset)
+    wanted = {"flow": flow, "state": state, "trigger": trigger, "environment": environment}
+    return server.views.page(limit, offset, org=caller.org, since=start, until=end, **wanted)
 
 
 @router.get("/runs/{run_id}")
 def get_run(caller: Viewer, server: Server, run_id: str) -> RunDocument:
-    return server.views.document(server.control.get(caller.org, run_id))
+    return server.views.document(server.requests.get(caller.org, run_id))
 
 
 @router.post("/runs/{run_id}/cancel", **_ACCEPTS)
 async def cancel_run(caller: Runner, reply: Reply, run_id: str) -> Response:
-    control = reply.server.control
-    return await reply.after(lambda: control.cancel(control.get(caller.org, run_id)))
+    requests = reply.server.requests
+    return await reply.after(lambda: requests.cancel(requests.get(caller.org, run_id)))
 
 
 @router.post("/runs/{run_id}/signal", **_ACCEPTS)
 async def signal_run(caller: Runner, reply: Reply, run_id: str, body: SignalRequest) -> Response:
-    control = reply.server.control
+    requests = reply.server.requests
     return await reply.after(
-        lambda: control.signal(control.get(caller.org, run_id), body.node_path, body.value)
+        lambda: requests.signal(requests.get(caller.org, run_id), body.node_path, body.value)
     )
 
 
@@ -140,16 +139,16 @@ async def signal_run(caller: Runner, reply: Reply, run_id: str, body: SignalRequ
 async def resume_run(
     caller: Runner, reply: Reply, run_id: str, body: ResumeRequest | None = None
 ) -> Response:
-    control, budget = reply.server.control, body.budget if body else None
-    return await reply.after(lambda: control.resume(control.get(caller.org, run_id), budget))
+    requests, budget = reply.server.requests, body.budget if body else None
+    return await reply.after(lambda: requests.resume(requests.get(caller.org, run_id), budget))
 
 
 @router.post("/runs/{run_id}/rerun", **_ACCEPTS)
 async def rerun_run(caller: Runner, reply: Reply, run_id: str, body: RerunRequest | None = None) -> Response:
     """A new run that reuses what has not changed. A deployed run takes the version that is now active."""
-    control = reply.server.control
+    requests = reply.server.requests
     return await reply.after(
-        lambda: control.rerun(caller, control.get(caller.org, run_id), body or RerunRequest())
+        lambda: requests.rerun(caller, requests.get(caller.org, run_id), body or RerunRequest())
     )
 
 
@@ -157,5 +156,5 @@ async def rerun_run(caller: Runner, reply: Reply, run_id: str, body: RerunReques
 def preview_rerun(
     caller: Runner, server: Server, run_id: str, body: RerunRequest | None = None
 ) -> Page[RerunStep]:
-    earlier = server.control.get(caller.org, run_id)
-    return page_of(server.control.preview_rerun(caller, earlier, body or RerunRequest()))
+    earlier = server.requests.get(caller.org, run_id)
+    return page_of(server.requests.preview_rerun(caller, earlier, body or RerunRequest()))

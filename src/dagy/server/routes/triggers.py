@@ -11,7 +11,8 @@ from pydantic import ValidationError
 from starlette.concurrency import run_in_threadpool
 
 from dagy.runs.triggers import cron as crons
-from dagy.runs.triggers.registering import Armed, select_armed
+from dagy.runs.triggers.registering import Trigger, find_triggers
+from dagy.server import webhooks
 from dagy.server.errors import Refusal
 from dagy.server.models.common import Page, moment, page_of
 from dagy.server.models.runs import RunReceipt
@@ -28,8 +29,8 @@ _TICKS_SHOWN: Final = 5
 
 @router.get("/schedules")
 def list_schedules(caller: Viewer, server: Server, flow: str | None = None) -> Page[Schedule]:
-    found = select_armed(server.store.database, "kind = 'schedule' AND org = ?", (caller.org,))
-    return page_of(_described(server, armed) for armed in found if flow in (None, armed.flow))
+    found = find_triggers(server.store, kind="schedule", org=caller.org, flow=flow)
+    return page_of(_described(server, trigger) for trigger in found)
 
 
 @router.get("/schedules/preview")
@@ -44,14 +45,14 @@ def preview_schedule(caller: Viewer, cron: str, timezone: str = "UTC") -> Schedu
 
 @router.post("/schedules/{schedule_id}/pause")
 def pause_schedule(caller: Editor, server: Server, schedule_id: str) -> Schedule:
-    server.schedules.pause(_schedule(server, caller.org, schedule_id))
+    server.store.triggers.pause(_schedule(server, caller.org, schedule_id))
     return _described(server, _schedule(server, caller.org, schedule_id))
 
 
 @router.post("/schedules/{schedule_id}/resume")
 def resume_schedule(caller: Editor, server: Server, schedule_id: str) -> Schedule:
     """The ticks of the pause are not caught up."""
-    server.schedules.unpause(_schedule(server, caller.org, schedule_id), time.time())
+    server.triggers.schedules.unpause(_schedule(server, caller.org, schedule_id))
     return _described(server, _schedule(server, caller.org, schedule_id))
 
 
@@ -60,12 +61,14 @@ def backfill_schedule(
     caller: Runner, server: Server, schedule_id: str, body: BackfillRequest
 ) -> Page[BackfilledTick]:
     """Run each past tick in the range that has not fired."""
-    armed = _schedule(server, caller.org, schedule_id)
-    zone = ZoneInfo(armed.schedule.timezone)
+    trigger = _schedule(server, caller.org, schedule_id)
+    zone = ZoneInfo(trigger.schedule.timezone)
     start, end = (at.replace(tzinfo=at.tzinfo or zone).timestamp() for at in (body.start, body.end))
     if not 0 <= start <= min(end, time.time()):
         raise Refusal(422, "`start` must lie in the past, after 1970, and not after `end`.", field="start")
-    return page_of(server.schedules.backfill(armed, start, min(end, time.time()), body.dry_run))
+    maker = server.maker_for(trigger)
+    ticks = server.triggers.schedules.backfill(trigger, maker, start, min(end, time.time()), body.dry_run)
+    return page_of(BackfilledTick(**tick._asdict()) for tick in ticks)
 
 
 @router.post("/hooks/{org}/{environment}/{flow}", status_code=202)
@@ -74,20 +77,13 @@ async def receive_webhook(
 ) -> RunReceipt:
     """Start a deployed flow. It takes no token, but a Standard Webhooks signature."""
     body = await request.body()
-
-    def accept() -> RunReceipt:
-        draft = server.events.webhook(org, environment, flow, request.headers, body)
-        run = draft.run if server.intake.accept(draft) else server.control.get(org, draft.run.id)
-        return RunReceipt(run_id=run.id, state=run.state.value)
-
-    return await run_in_threadpool(accept)
+    run = await run_in_threadpool(webhooks.receive, server, org, environment, flow, request.headers, body)
+    return RunReceipt(run_id=run.id, state=run.state.value)
 
 
-def _schedule(server: Server, org: str, schedule_id: str) -> Armed:
-    for armed in select_armed(
-        server.store.database, "kind = 'schedule' AND org = ? AND id = ?", (org, schedule_id)
-    ):
-        return armed
+def _schedule(server: Server, org: str, schedule_id: str) -> Trigger:
+    for trigger in find_triggers(server.store, kind="schedule", org=org, id=schedule_id):
+        return trigger
     raise Refusal(
         404, f"There is no schedule '{schedule_id}'. GET /schedules lists them.", field="schedule_id"
     )
@@ -97,15 +93,15 @@ def _next_ticks(schedule: ScheduleTrigger) -> list[datetime]:
     return list(islice(crons.ticks_after(schedule.cron, schedule.timezone, datetime.now(UTC)), _TICKS_SHOWN))
 
 
-def _described(server: Server, armed: Armed) -> Schedule:
+def _described(server: Server, trigger: Trigger) -> Schedule:
     return Schedule(
-        **armed.schedule.model_dump(include={"cron", "timezone", "catch_up", "overlap"}),
-        id=armed.id,
-        flow=armed.flow,
-        environment=armed.environment,
-        version=server.deployments.program(armed.deployment).origin.version or "",
-        params=write_data(armed.params),
-        paused=bool(armed.paused),
-        last_tick=moment(armed.last_tick),
-        next_ticks=[] if armed.paused else _next_ticks(armed.schedule),
+        **trigger.schedule.model_dump(include={"cron", "timezone", "catch_up", "overlap"}),
+        id=trigger.id,
+        flow=trigger.flow,
+        environment=trigger.environment,
+        version=server.deployments.program(trigger.deployment).origin.version or "",
+        params=write_data(trigger.params),
+        paused=bool(trigger.paused),
+        last_tick=moment(trigger.last_tick),
+        next_ticks=[] if trigger.paused else _next_ticks(trigger.schedule),
     )

@@ -1,6 +1,5 @@
 """What the API says of runs, read from their rows and journals. It imports and unpickles nothing."""
 
-import json
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
@@ -80,30 +79,9 @@ class RunViews:
         self._followed = lru_cache(maxsize=_FOLLOWED_RUNS)(lambda num: _Followed())
         self._large_preview = lru_cache(maxsize=256)(self._preview)
 
-    def page(
-        self,
-        org: str,
-        columns: Mapping[str, Any],
-        meta: Mapping[str, tuple[str | None, str]],
-        limit: int,
-        offset: int,
-    ) -> Page[RunSummary]:
-        """Newest first. `columns` has SQL conditions; `meta` has each key's wanted value and its default."""
-        used = {condition: value for condition, value in columns.items() if value is not None}
-        # Without a flow, the index would have every run sorted where the table's own order serves.
-        conditions, args = (
-            ["org = ?" if "flow = ?" in used else "org || '' = ?", *used],
-            [org, *used.values()],
-        )
-        for key, (wanted, default) in meta.items():
-            if wanted is not None:  # The two databases share no JSON operator.
-                absent = f""" OR replace(meta, '"{key}": "', '') = meta""" if wanted == default else ""
-                conditions.append(f"(replace(meta, ?, '') <> meta{absent})")
-                args.append(json.dumps({key: wanted})[1:-1])
-        where = " AND ".join(conditions)
-        runs = self._store.runs.select(f"{where} ORDER BY num DESC LIMIT ? OFFSET ?", (*args, limit, offset))
-        [(total,)] = self._store.database.query(f"SELECT COUNT(*) FROM runs WHERE {where}", args)
-        return Page(items=list(map(summary, runs)), total=total)
+    def page(self, limit: int, offset: int, **wanted: Any) -> Page[RunSummary]:
+        runs = self._store.runs.latest(limit=limit, offset=offset, **wanted)
+        return Page(items=list(map(summary, runs)), total=self._store.runs.count(**wanted))
 
     def document(self, run: RunRow) -> RunDocument:
         histories = node_histories(self._store, run, History().add(self._store.runs.read(run)))
@@ -115,7 +93,6 @@ class RunViews:
             return any(past.wait and past.wait.kind == "timer" for past in followed.history.nodes.values())
 
     def details(self, run: RunRow) -> RunDetails:
-        reruns = self._store.database.query("SELECT id FROM runs WHERE parent = ? ORDER BY num", (run.id,))
         answered = self._store.runs.answers(run)
         with self._following(run) as followed:
             history = followed.history
@@ -136,7 +113,7 @@ class RunViews:
                 params=self._previews(run.params),
                 outputs=self._previews(run.outputs),
                 usage=Usage(input_tokens=history.input_tokens, output_tokens=history.output_tokens),
-                reruns=[run_id for (run_id,) in reruns],
+                reruns=self._store.runs.reruns(run),
                 waiting=[self._waiting(path, past) for path, past in waits[:MAX_PAGE]],
                 nodes={path: _totals(unmentioned, [path]) for path in unmentioned} | nodes,
                 last_event_id=history.entries,

@@ -25,7 +25,8 @@ from dagy.store.journal import (
     StepRecorded,
     TokensUsed,
 )
-from dagy.store.runs import RunRow, Runs, RunState
+from dagy.store.run_reader import RunReader
+from dagy.store.runs import RunRow, RunState
 
 _BATCH: Final = 2_000
 _BUSY_POLL_SECONDS: Final = 0.1
@@ -33,7 +34,7 @@ _IDLE_POLL_SECONDS: Final = 0.5
 _KEEP_ALIVE_SECONDS: Final = 15
 
 
-def logs(runs: Runs, run: RunRow, path: str | None, after: int, limit: int) -> Logs:
+def logs(runs: RunReader, run: RunRow, path: str | None, after: int, limit: int) -> Logs:
     """`path` takes in all that is inside it, and without indexes all its executions."""
     inside = (f"{path}/", f"{path}[")
     lines = (
@@ -54,7 +55,7 @@ def logs(runs: Runs, run: RunRow, path: str | None, after: int, limit: int) -> L
     return Logs(items=found[:limit], next=found[limit - 1].id if len(found) > limit else None)
 
 
-async def stream(runs: Runs, listeners: RunListeners, run_id: str, after: int) -> AsyncIterator[str]:
+async def stream(runs: RunReader, listeners: RunListeners, run_id: str, after: int) -> AsyncIterator[str]:
     def read(start: int) -> tuple[RunRow | None, int, str]:
         run = runs.find(run_id)  # first: if it had ended by then, its journal is whole
         entries = list(islice(runs.read(run, start), _BATCH)) if run else []

@@ -1,8 +1,10 @@
-"""Wake the requests that wait on a run when this server lets go of it. Other owners are polled for."""
+"""Wake the requests that wait on a run when this process hears of it. Other owners are polled for."""
 
 import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+
+from dagy.runs.listeners import listening
 
 
 class Listener:
@@ -27,22 +29,10 @@ class Listener:
 
 class RunListeners:
     def __init__(self) -> None:
-        self._listeners: dict[str, set[Listener]] = {}
         self.closing = False  # the server is stopping, and no request should wait any more
 
     @contextmanager
     def about(self, run_id: str) -> Iterator[Listener]:
         listener = Listener()
-        listeners = self._listeners.setdefault(run_id, set())
-        listeners.add(listener)
-        try:
+        with listening(run_id, listener.wake):
             yield listener
-        finally:
-            listeners.remove(listener)
-            if not listeners:
-                del self._listeners[run_id]
-
-    def tell(self, run_id: str) -> None:
-        """Any thread may call it."""
-        for listener in tuple(self._listeners.get(run_id, ())):
-            listener.wake()

@@ -1,0 +1,67 @@
+"""Draft a rerun: a new run that takes the results of an earlier one. It needs the flow's code."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from dagy.engine.plan.definitions import as_found_today
+from dagy.engine.plan.model import Plan
+from dagy.engine.reuse.keys import check_from_node
+from dagy.errors import DagyError
+from dagy.runs.drafts import Draft, RunMaker
+from dagy.runs.errors import Refused
+from dagy.store.runs import RunBusy, RunRow, RunState
+from dagy.store.store import Store
+
+
+def draft_rerun(
+    maker: RunMaker, plan: Plan, earlier: RunRow, params: Mapping[str, Any], from_node: str | None
+) -> Draft:
+    store, before = maker.store, earlier.meta
+    if from_node is not None:
+        try:
+            check_from_node(plan, from_node)
+        except DagyError as error:
+            raise Refused(str(error), "from_node") from None
+        _check_iteration(store, earlier, from_node)
+    codec, recorded = store.codec(), as_found_today(store, earlier).params
+    kept = {name: codec.decode(recorded[name]) for name in recorded.keys() & plan.spec.params.keys() - params}
+    # A secret in a kept value is sealed again.
+    definition = replace(maker.definition, secrets=maker.definition.secrets | codec.masker.secrets)
+    run = (
+        replace(maker, definition=definition, org=earlier.org)
+        .draft(
+            {**kept, **params},
+            environment=before.environment,
+            trigger=before.trigger,
+            scheduled_at=before.scheduled_at,
+            executor=maker.meta.executor or before.executor,
+            origin=before.origin or earlier.id,
+            # What an unfinished rerun never got to is still to be had from the runs before it.
+            reuses=[earlier.id, *(() if earlier.state is RunState.COMPLETED else before.reuses)],
+        )
+        .run
+    )
+    run.parent = earlier.id
+    run.meta.renewals = [*before.renewals, *([[from_node, run.id]] if from_node else [])]
+    return Draft(run, maker.definition)
+
+
+def check_can_rerun(earlier: RunRow) -> None:
+    if earlier.has_live_owner or earlier.state is RunState.QUEUED:
+        raise RunBusy(
+            f"Run {earlier.id} is still {earlier.state}, so a rerun would repeat its work. "
+            f"Wait for it, or stop it with `dagy cancel {earlier.id}`."
+        )
+
+
+def _check_iteration(store: Store, run: RunRow, path: str) -> None:
+    """A mistyped index would rerun nothing of what was meant."""
+    if iteration := "".join(path.rpartition("]")[:2]):
+        wanted = re.compile(r"(\[[^\]]*\])?/".join(map(re.escape, iteration.split("/"))))
+        if not any(wanted.match(entry.path) for entry in store.runs.read(run)):
+            message = f"Run {run.id} has no iteration '{iteration}'. `dagy show {run.id}` lists them."
+            raise Refused(message, "from_node")
