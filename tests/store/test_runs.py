@@ -99,7 +99,7 @@ def test_an_owner_past_its_lease_is_replaced_and_can_write_nothing(store):
     for write in (
         lambda: store.runs.append(stale, [log("late")]),
         lambda: store.runs.renew(stale),
-        lambda: store.runs.news(stale),
+        lambda: store.runs.requests(stale),
         lambda: finish(store, stale, entries=[log("late")]),
         lambda: finish(store, stale, RunState.WAITING),
     ):
@@ -245,7 +245,7 @@ def test_the_first_answer_wins(store):
     assert not store.runs.answer(claim.run, "gate", 1, winner)
     assert store.runs.answer(claim.run, "gate", 2, b"again")
     assert store.runs.answers(claim.run) == {("gate", 1): winner, ("gate", 2): b"again"}
-    assert store.runs.news(claim) == (False, 2)
+    assert store.runs.requests(claim) == (False, 2)
 
 
 def test_a_closed_wait_takes_no_answer_and_is_no_news(store):
@@ -254,7 +254,7 @@ def test_a_closed_wait_takes_no_answer_and_is_no_news(store):
     assert store.runs.answer(claim.run, "gate", 1, None)
 
     assert not store.runs.answer(claim.run, "gate", 1, b"late")
-    assert store.runs.news(claim) == (False, 0)
+    assert store.runs.requests(claim) == (False, 0)
 
 
 def test_a_waiting_run_is_kept_until_its_owner_has_seen_the_signal(store):
@@ -291,7 +291,7 @@ def test_a_cancel_reaches_the_owner_and_the_next_one(store):
 
     store.runs.request_cancel(claim.run)
 
-    assert store.runs.news(claim) == (True, 0)
+    assert store.runs.requests(claim) == (True, 0)
     store.runs.abandon(claim)
     assert store.runs.claim("run").run.cancel_requested
 

@@ -36,7 +36,7 @@ class RunQueue:
         return self._select(
             only,
             f"{_QUEUED} AND COALESCE(wake_at, 0) <= ? {f'AND NOT {_FLOW} ' * len(but)}"
-            f"AND NOT {_BEHIND_IN_ITS_LANE} ORDER BY priority DESC, num LIMIT ?",
+            f"AND NOT {_BEHIND_IN_ITS_LANE} ORDER BY queue_priority DESC, num LIMIT ?",
             *(time.time(), *(part for flow in but for part in flow), limit),
         )
 

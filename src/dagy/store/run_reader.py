@@ -21,7 +21,7 @@ SPAN = 1 << 32  # journal positions for one run
 _PAGE = 500  # commits read at a time
 _COLUMNS = (
     "id, flow, params, org, parent, meta, state, num, token, definition, owner, lease_until - {now}, "
-    "crashes, cancel_requested, wake_at, created_at, started_at, ended_at, error, outputs, priority"
+    "crashes, cancel_requested, wake_at, created_at, started_at, ended_at, error, outputs, queue_priority"
 )
 _BUT_VALUES = _COLUMNS.replace("params", "NULL").replace("outputs", "NULL")
 

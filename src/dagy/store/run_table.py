@@ -42,7 +42,7 @@ class RunTable(RunReader):
         with self._db.transaction():
             created = self._db.query(
                 "INSERT INTO runs (id, org, flow, state, token, owner, lease_until, created_at, started_at, "
-                "parent, definition, meta, params, priority, wake_at) "
+                "parent, definition, meta, params, queue_priority, wake_at) "
                 "VALUES (?, ?, ?, ?, ?, ?, {now} + ?, ?, ?, ?, ?, ?, ?, ?, ?) "
                 "ON CONFLICT (id) DO NOTHING RETURNING num",
                 (
@@ -170,7 +170,7 @@ class RunTable(RunReader):
             )
             if found and found[0][0] is None:
                 return True  # by an earlier try, whose commit went unanswered
-            if run.state is RunState.WAITING and self.news(claim) != (False, signals_seen):
+            if run.state is RunState.WAITING and self.requests(claim) != (False, signals_seen):
                 return False
             self.append(Claim(run, claim.entries), entries)  # the real count moves once this is committed
             self._db.execute(
@@ -206,7 +206,7 @@ class RunTable(RunReader):
         """Stop counting the claim as this process's, without writing anything."""
         owners.held.discard((claim.run.id, claim.run.token))
 
-    def news(self, claim: Claim) -> tuple[bool, int]:
+    def requests(self, claim: Claim) -> tuple[bool, int]:
         """Whether the run is to be cancelled, and how many signals it has ever been sent."""
         found = self._db.query(
             "SELECT cancel_requested, (SELECT COUNT(value) FROM signals WHERE run = num) FROM runs "

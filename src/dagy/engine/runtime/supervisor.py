@@ -34,7 +34,7 @@ from dagy.executors.capture import capturing
 from dagy.executors.protocol import Executor, RunFacts
 from dagy.store.database import StoreError
 from dagy.store.journal import Entry, RunChanged
-from dagy.store.runs import Claim, LeaseLost, RunRow, RunState, lease_seconds
+from dagy.store.runs import Claim, LeaseLost, RunRow, RunState, lease_seconds, run_error
 from dagy.store.store import MEMORY, Store
 
 _ROUND_SECONDS = 0.1  # how often logs are written, and signals and cancels looked for
@@ -58,22 +58,15 @@ def supervise(store: Store, claim: Claim, plan: Plan, options: Options) -> RunRo
     except LeaseLost:
         raise
     except Exception as error:
-        _give_up(store, claim, error)
+        if not store.was_away(error):
+            with suppress(DagyError):  # Then it is left as after a crash.
+                store.runs.release_as(claim, RunState.FAILED, run_error(type(error).__name__, str(error)))
         if isinstance(error, StoreError):
             raise StoreError(f"{error} Then `dagy resume {claim.run.id}` continues the run.") from None
         raise
     finally:
         store.runs.abandon(claim)
     return claim.run
-
-
-def _give_up(store: Store, claim: Claim, error: Exception) -> None:
-    """Mark the run failed if the store still takes that. Otherwise it is left as after a crash."""
-    run = claim.run
-    run.state, run.wake_at = RunState.FAILED, None
-    run.error = {"type": type(error).__name__, "message": str(error), "node": None, "traceback": ""}
-    with suppress(DagyError):
-        store.runs.release(claim, [RunChanged(time(), run.state)])
 
 
 @contextmanager
@@ -206,7 +199,7 @@ class _Supervisor:
             if now >= self._renew_at:
                 self._runs.renew(self._claim)
                 self._renew_at = now + lease_seconds() / 4
-            cancelled, answers = self._runs.news(self._claim)
+            cancelled, answers = self._runs.requests(self._claim)
         self._control.cancelling |= cancelled
         if answers != len(self._waits.known_answers):
             self._waits.read_answers()

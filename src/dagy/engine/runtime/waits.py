@@ -37,7 +37,9 @@ def unlocked(ledger: Ledger) -> Iterator[None]:
 class Waits:
     """Only the supervisor uses it, with the ledger's lock held."""
 
-    def __init__(self, ledger: Ledger, runs: RunTable, run: RunRow, history: History, options: Options) -> None:
+    def __init__(
+        self, ledger: Ledger, runs: RunTable, run: RunRow, history: History, options: Options
+    ) -> None:
         self._ledger, self._waiting = ledger, ledger.machine.waiting
         self._runs, self._run, self._history, self._options = runs, run, history, options
         self._timers: list[tuple[float, int, Timer]] = []  # a heap, by the steady clock
