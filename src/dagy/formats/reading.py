@@ -19,7 +19,7 @@ from dagy.formats.delimited import read_delimited
 from dagy.formats.grid import Grid
 from dagy.formats.options import ReadOptions, format_of, is_data_file, is_zipped
 from dagy.formats.records import nested_rows, parse_documents, rows_in, tabulate
-from dagy.formats.totals import check_labelled_totals, summed_column
+from dagy.formats.footers import check_labelled_totals, summed_column
 from dagy.values.columns import column_named, find_column, with_column
 
 _TYPES_FIX = "Correct it, add it to 'null_values', or take the column out of 'types'."
