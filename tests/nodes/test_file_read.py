@@ -335,7 +335,8 @@ def test_in_json_too_a_marker_among_numbers_is_null_and_a_stray_word_is_named(re
     outputs = read(content, "f.json")
 
     assert outputs["data_out"].to_pydict() == {"n": [1, None], "country": ["NA", "-"], "m": ["1", "many"]}
-    (warning,) = outputs["metadata_out"]["warnings"]
+    marker, warning = outputs["metadata_out"]["warnings"]
+    assert "Column 'n' has the text 'n/a'" in marker
     assert "Column 'm'" in warning and "'many'" in warning
     assert rows(content, "f.json", null_values=["-", "many"])[1] == {"n": "n/a", "country": None, "m": None}
 
@@ -453,3 +454,142 @@ def test_a_refusal_in_a_run_shows_no_traceback(tmp_path):
 def test_what_a_spreadsheet_has_added_or_rounded_is_named(read, content, named):
     (warning,) = read(content)["metadata_out"]["warnings"]
     assert named in warning
+
+
+def test_a_sheets_text_settles_its_decimal_mark_and_its_own_numbers_stay_as_they_are(read, rows, refusal):
+    lines = [["price", "count", "share", "note"], ["80,25", 3, 1.234, "a"], ["1.234,5", "1.500", 2.5, 2.5]]
+    content = workbook(S=[*lines, [1.234, 1.125, 1.5e-7, "b"]])
+
+    assert read(content, "f.xlsx")["data_out"].to_pydict() == {
+        "price": [80.25, 1234.5, 1.234],
+        "count": [3, 1500, 1.125],
+        "share": [1.234, 2.5, 1.5e-7],
+        "note": ["a", "2.5", "b"],
+    }
+    assert rows(content, "f.xlsx", types={"share": "string"}, null_values=[2.5])[0]["share"] == "1.234"
+    assert rows(content, "f.xlsx", null_values=[2.5])[1]["share"] is None
+    assert "'1.500' may mean 1.500 or 1500" in refusal(workbook(S=[["n"], [2.5], ["1.500"]]), "f.xlsx")
+
+
+def test_jsons_own_numbers_stay_as_they_are_among_text_with_a_decimal_comma(rows):
+    content = '[{"n": 1.234}, {"n": "80,25"}, {"n": "1.500"}, {"n": "n/a"}]'
+
+    assert [row["n"] for row in rows(content, "f.json", types={"n": "number"})] == [1.234, 80.25, 1500, None]
+    assert [row["n"] for row in rows(content, "f.json", types={"n": "string"})][::3] == ["1.234", "n/a"]
+    assert rows(content, "f.json")[3] == {"n": "n/a"}
+
+
+@pytest.mark.parametrize(
+    ("notes", "count"),
+    [
+        (",,,\nSource: the ledger,,,\n", 1),
+        ("\nConfidential,,,\n,,,\nPrinted by,Ada,on Monday,\n", 2),
+        (',,,\n,"In euros, net",,\n2024-03-01,,,\n', 2),
+        ("Total,,1236.75,\n,,,\n* estimated,,,\n", 2),
+    ],
+)
+def test_notes_that_are_padded_to_the_tables_width_are_refused(rows, refusal, notes, count):
+    sheet = workbook(S=list(csv.reader(io.StringIO(CLEAN + notes))))
+
+    for content, name in [(CLEAN + notes, "f.csv"), (sheet, "f.xlsx")]:
+        assert f"Set 'skip_footer' to {count} " in refusal(content, name)
+        assert rows(content, name, skip_footer=count) == ROWS
+        assert len(rows(content, name, skip_footer=0)) == 2 + count
+
+
+@pytest.mark.parametrize(
+    ("content", "is_named"),
+    [
+        (CLEAN + "Confidential,,,\n", True),
+        (CLEAN + "Source:,the ledger,page 2,\n", True),
+        ("a,b\nx,1\ny,\nz,2\nNote: rounded,\n", True),
+        ("a,b\nx,1\ny,2\nz,\n", False),
+        ("a,b,c\n1,x,y\n2,x,y\n3,,\n", False),
+        ("a,b,c\nx,1,2\ny,,\nz,1,2\nw,,\n", False),
+        (CLEAN + "Cy,11111,3.5,\n", False),
+    ],
+)
+def test_a_last_row_that_may_be_a_note_is_kept_and_named(read, content, is_named):
+    about = read(content)["metadata_out"]
+
+    assert about["rows"] == content.count("\n") - 1
+    assert ("looks like a note" in str(about["warnings"])) == is_named
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "17,4.5,2024-01-31",
+        "Ada,$4.50\n",
+        "x,2024-01-31T10:00:00Z\n",
+        "17,4.5,2024-01-31\n18,,2024-02-01\n",
+        "17,NA,x\n18,2.5,y\n",
+        "Ada,true\nBo,false\n",
+        "Ada,2019\nBo,2020\nCy,2021\n",
+    ],
+)
+def test_a_first_row_of_data_is_never_taken_for_names(rows, refusal, content):
+    assert "'header'" in refusal(content)
+    assert len(rows(content, header=False)) == len(content.splitlines())
+
+
+def test_a_lone_row_of_words_is_named(read):
+    assert "'header' to false" in read("Ada,Oslo\n")["metadata_out"]["warnings"][0]
+    assert read("Ada,Oslo\n", header=True)["metadata_out"]["warnings"] == []
+
+
+@pytest.mark.parametrize(
+    ("saved_as", "config"),
+    [
+        ("utf-16-le", {}),
+        ("utf-16-be", {}),
+        ("utf-8", {"encoding": "cp1252"}),
+        ("utf-32-le", {"encoding": "utf-32"}),
+    ],
+)
+def test_a_byte_order_mark_decides_the_encoding(rows, saved_as, config):
+    assert rows("\ufeffa\tb\né\t€\n".encode(saved_as), **config) == [{"a": "é", "b": "€"}]
+    assert rows('\ufeff{"a": "é"}'.encode(saved_as), "f.json", **config) == [{"a": "é"}]
+
+
+@pytest.mark.parametrize(
+    ("text", "saved_as", "label"),
+    [
+        ("chef\u2019s 5€", "cp1252", "ISO-8859-1"),
+        ("chef\u2019s 5€", "cp1252", "latin-1"),
+        ("①髙", "cp932", "Windows-31J"),
+        ("①髙", "cp932", "Shift_JIS"),
+        ("é░", "cp850", "cp850"),
+    ],
+)
+def test_an_encodings_label_means_what_it_does_on_the_web(rows, text, saved_as, label):
+    assert rows(f"a\n{text}\n".encode(saved_as), encoding=label) == [{"a": text}]
+
+
+def test_a_workbook_whose_zip_headers_disagree_is_read(rows, refusal):
+    content = bytearray(workbook(S=[["a", "b"], [1, 2]]))
+    parts = zipfile.ZipFile(io.BytesIO(content)).infolist()
+    for part in parts:
+        content[part.header_offset + 10] ^= 1  # the time
+
+    assert rows(bytes(content), "f.xlsx") == [{"a": 1, "b": 2}]
+    content[parts[1].header_offset - 20] ^= 1  # the content
+    assert "not a readable workbook" in refusal(bytes(content), "f.xlsx")
+
+
+@pytest.mark.parametrize(
+    ("content", "named"),
+    [
+        ('```json\n[{"a": 1}]\n```', "code fence"),
+        ('Here it is:\n```json\n[{"a": 1}]\n```', "code fence"),
+        ('[{"a": 1} // one\n]', "comment"),
+        ('/* rows */ [{"a": 1}]', "comment"),
+        ('[{"a": 1},\n]', "trailing comma"),
+        ('[{"a": 1, }]', "trailing comma"),
+        ("[{'a': 1}]", "double quotes"),
+        ('[{"a": None}]', "null"),
+        ('[{"a": ",]" "b": 1}]', "missing or extra"),
+    ],
+)
+def test_the_cause_of_mistyped_json_is_named(refusal, content, named):
+    assert named in refusal(content, "f.json")

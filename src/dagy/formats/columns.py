@@ -60,20 +60,25 @@ class TextColumn:
     options: SpellingOptions
     place: Callable[[int], str] = lambda index: f"Row {index + 1}"
     plain_only: bool = False  # accept only numbers as in JSON, and dates as in ISO 8601
+    has_stored: bool = False  # whether a cell may hold `numbers.STORED_POINT`
 
     def __post_init__(self) -> None:
         if not is_text(self.cells):
             self.options = SpellingOptions(decimal=".", null_values=self.options.null_values)
-        self.cells = as_text(self.cells)
+        self._source = as_text(self.cells)
         if self.options.null_values:
-            self.cells = pc.if_else(
-                pc.is_in(self.cells, pa.array(self.options.null_values)), None, self.cells
-            )
+            is_null = pc.is_in(self._shown(self._source), pa.array(self.options.null_values))
+            self._source = pc.if_else(is_null, None, self._source)
+        self.cells = self._shown(self._source)
+
+    def _shown(self, cells: Any) -> Any:
+        mark = "," if self.options.decimal == "," else "."
+        return pc.replace_substring(cells, numbers.STORED_POINT, mark) if self.has_stored else cells
 
     @cached_property
     def _distinct(self) -> Any:
         """The distinct cells that hold a value, if the column turns out not to be text."""
-        values = pc.unique(self.cells).drop_null()
+        values = pc.unique(self._source).drop_null()
         markers = NO_VALUE if self.options.null_values is None else [""]
         return values.filter(pc.invert(pc.is_in(pc.utf8_lower(_trimmed(values)), pa.array(markers))))
 
@@ -87,7 +92,7 @@ class TextColumn:
 
     @cached_property
     def _positions(self) -> Any:
-        return pc.index_in(self.cells, self._distinct)
+        return pc.index_in(self._source, self._distinct)
 
     @cached_property
     def decimal_marks(self) -> set[str]:
@@ -118,7 +123,7 @@ class TextColumn:
                 f"{self._cell(strays[0].as_py())} stands among {kind} ({len(strays):,} such in all), so the "
                 "column is kept as text. Set those rows aside with schema_validator, or add to 'null_values'."
             )
-            return pc.coalesce(respelt, self._distinct).take(self._positions)
+            return pc.coalesce(respelt, self._shown(self._distinct)).take(self._positions)
         if len(rounded := self._rows_where(numbers.rounded_by_a_spreadsheet(self._values))):
             warn(
                 f"{self._cell(rounded[0].as_py())} may be a long id that a spreadsheet has rounded. "

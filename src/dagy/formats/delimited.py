@@ -32,8 +32,6 @@ csv.field_size_limit(2**31 - 1)
 
 def read_delimited(text: str, usual: str, options: ReadOptions, warn: Callable[[str], None]) -> Grid | None:
     """`usual` is the separator that the file's name suggests."""
-    if "\0" in text[:2]:
-        raise PermanentError(f"it is not {options.encoding} text. Set 'encoding' to utf-16-le or utf-16-be.")
     if hint := _EXCEL_HINT.match(text):
         text = text[hint.end() :]
     separator = options.delimiter or (hint[1] if hint else _detect_separator(text, usual, options))

@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import islice, pairwise, takewhile
+from itertools import islice, pairwise, takewhile, zip_longest
 from statistics import median_high
 from typing import Any, NamedTuple
 
@@ -15,11 +15,16 @@ import pyarrow.compute as pc
 
 from dagy.errors import PermanentError
 from dagy.formats.columns import NO_VALUE
+from dagy.formats.numbers import STORED_POINT
 from dagy.formats.options import ReadOptions
 from dagy.values.tables import distinct_names
 
 SAMPLE_ROWS = 100
 _FIGURE = re.compile(r"[+-]?\d[\d.,:/ -]*")
+_VALUE = re.compile(
+    r"[-+($€£]*\.?\d[\d.,:/ -]*(T\d[\d.:+-]*)?(Z|[eE][+-]?\d+|[%)€]|[AP]M)?|\d\d?[ -][A-Z][a-z]{2}[ -]\d{4}"
+    r"|(?i:true|false)"
+)
 _YEAR = re.compile(r"(19|20)\d\d")
 
 
@@ -34,6 +39,9 @@ class Row(NamedTuple):
     @property
     def figures(self) -> list[bool]:
         return [bool(_FIGURE.fullmatch(cell.strip())) for cell in self.cells]
+
+    def shown(self) -> Row:
+        return Row(self.number, [cell.replace(STORED_POINT, ".") for cell in self.cells])
 
     def __str__(self) -> str:
         return f"row {self.number} ({', '.join(self.filled)[:80]!r})"
@@ -61,13 +69,13 @@ class Grid:
 
     def row(self, index: int) -> Row:
         cells = [column[index].as_py() or "" for column in self.table.columns]
-        return Row(self.row_numbers[index].as_py(), cells)
+        return Row(self.row_numbers[index].as_py(), cells).shown()
 
 
 def find_header(rows: Iterable[Row], options: ReadOptions, warn: Callable[[str], None]) -> Header | None:
     """None if there is no row at all."""
     below = (row for row in rows if row.number > (options.skip_rows or 0) and row.filled)
-    sample = list(islice(below, SAMPLE_ROWS))
+    sample = [row.shown() for row in islice(below, SAMPLE_ROWS)]
     if not sample:
         return None
     if options.header is False:
@@ -81,6 +89,8 @@ def find_header(rows: Iterable[Row], options: ReadOptions, warn: Callable[[str],
         raise PermanentError(
             f"{header} looks like data, not like column names. Set 'header' to true or false{fix}"
         )
+    if options.header is None and header is sample[-1] and not options.allow_empty:
+        warn(f"It has no rows: {header} is taken for column names. If it is data, set 'header' to false.")
     if titles:
         warn(
             f"Left out {titles} row(s) above the header in row {header.number}, from {sample[0]}. "
@@ -132,10 +142,18 @@ def _is_title(row: Row, below: Sequence[Row], usual_width: int) -> bool:
 
 
 def _looks_like_data(row: Row, below: Sequence[Row], below_title: bool) -> bool:
-    figures = [cell.strip() for cell, is_figure in zip(row.cells, row.figures, strict=True) if is_figure]
-    if all(_YEAR.fullmatch(figure) for figure in figures):
-        return False
-    return below_title or any(row.figures == other.figures for other in below)
+    """Whether it holds numbers, dates or booleans, and just where the rows below do."""
+    agrees, has_value = True, False
+    for cell, *others in zip_longest(row.cells, *(other.cells for other in below), fillvalue=""):
+        cell, cells = cell.strip(), [each.strip() for each in others if each.strip().lower() not in NO_VALUE]
+        values = [each for each in cells if _VALUE.fullmatch(each)]
+        if _VALUE.fullmatch(cell):
+            # A year may well name a column, but not one of years.
+            has_value |= not _YEAR.fullmatch(cell) or (len(values) > 1 and all(map(_YEAR.fullmatch, values)))
+            agrees &= any(("%" in each) == ("%" in cell) for each in values) or not cells
+        elif cell.lower() not in NO_VALUE:
+            agrees &= len(values) < len(cells) or not cells
+    return has_value and (agrees or below_title)
 
 
 def collect(rows: Iterable[Row], header: Header, options: ReadOptions) -> tuple[list[Any], Any]:

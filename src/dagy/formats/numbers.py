@@ -8,6 +8,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+STORED_POINT = "\ufdd0"
+"""The decimal mark of a number that a sheet or JSON stores as one, in a column where others are text. It
+reads the same whichever mark those use. Unicode keeps this character for a program's own use."""
+
 _SPACES = " '’\u00a0\u202f"  # noqa: RUF001
 _FULL_WIDTH = {code + 0xFEE0: code for code in map(ord, "0123456789.,+-")}
 _MAX_DIGITS = 38  # of the decimal type that Parquet, DuckDB and pandas all take
@@ -25,6 +29,9 @@ def respell(values: Any, decimal: str) -> Any:
     """Each value in the form `-1234.5`, or null where it is no number with this decimal mark."""
     if pc.all(pc.match_substring_regex(values, r"^-?\d+(\.\d+)?$" if decimal == "." else r"^-?\d+$")).as_py():
         return values
+    if pc.any(is_stored := pc.match_substring(values, STORED_POINT)).as_py():
+        written = respell(pc.if_else(is_stored, None, values), decimal)
+        return pc.if_else(is_stored, pc.replace_substring(values, STORED_POINT, "."), written)
     values = _plain_signs(_plain_digits(values))
     numbers = pc.if_else(pc.match_substring_regex(values, _pattern(decimal)), values, None)
     group = "," if decimal == "." else "."

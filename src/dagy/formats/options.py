@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
 from dagy.errors import PermanentError
+from dagy.values.text import decode_text
 
 Format = Literal["auto", "csv", "tsv", "json", "jsonl", "parquet", "xlsx", "text"]
 ColumnType = Literal["string", "integer", "number", "decimal", "boolean", "date", "datetime"]
@@ -64,6 +66,13 @@ def _known_encoding(name: str) -> str:
     return name
 
 
+def _readable_encoding(name: str) -> str:
+    with suppress(LookupError):
+        decode_text(b"a", name, "replace")
+        return name
+    return _known_encoding(name)
+
+
 def _one_character(delimiter: str) -> str:
     delimiter = "\t" if delimiter.lower() in ("tab", "\\t") else delimiter
     if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n':
@@ -117,7 +126,9 @@ class ReadOptions(SpellingOptions):
         description="Types by column, in place of those detected: string, integer, number, decimal, "
         "boolean, date or datetime. A cell that does not fit fails the node.",
     )
-    encoding: Encoding = Field("utf-8", description="The text encoding, such as cp1252 or utf-16.")
+    encoding: Annotated[str, AfterValidator(_readable_encoding)] = Field(
+        "utf-8", description="The text encoding, such as cp1252. A byte-order mark overrides it."
+    )
     delimiter: Delimiter | None = Field(
         None, description="CSV: the separator. Comma, semicolon, tab and | are detected."
     )
@@ -134,7 +145,7 @@ class ReadOptions(SpellingOptions):
     skip_footer: int | None = Field(
         None,
         ge=0,
-        description="CSV and xlsx: non-empty rows to leave out at the end. Unset, a totals row is an error.",
+        description="CSV and xlsx: non-empty rows to drop at the end. Unset, totals or notes are an error.",
     )
     pad_short_rows: bool = Field(
         False, description="CSV: fill a row that has too few cells with nulls, instead of failing."

@@ -14,13 +14,14 @@ from typing import IO, Any
 import pyarrow as pa
 
 from dagy.errors import PermanentError
-from dagy.formats.columns import MarkHint, TextColumn, as_text, mark_hint
+from dagy.formats.columns import TextColumn, as_text, mark_hint
 from dagy.formats.delimited import read_delimited
+from dagy.formats.footers import check_footer, summed_column
 from dagy.formats.grid import Grid
 from dagy.formats.options import ReadOptions, format_of, is_data_file, is_zipped
 from dagy.formats.records import nested_rows, parse_documents, rows_in, tabulate
-from dagy.formats.footers import check_labelled_totals, summed_column
 from dagy.values.columns import column_named, find_column, with_column
+from dagy.values.text import decode_text
 
 _TYPES_FIX = "Correct it, add it to 'null_values', or take the column out of 'types'."
 
@@ -78,7 +79,7 @@ class TableReader:
             if content is None and not self._options.allow_empty:
                 raise PermanentError("it is empty. Check what wrote it, or set 'allow_empty'.")
             if isinstance(content, Grid):
-                check_labelled_totals(content, self._options.skip_footer, self._warner(name))
+                check_footer(content, self._options.skip_footer, self._warner(name))
         if isinstance(content, Grid):
             self._parts.append(_Part(name, content.table, content))
         else:
@@ -146,7 +147,7 @@ class TableReader:
 
     def _tabulate(self, name: str, documents: list[Any]) -> Any:
         rows = [row for document in documents for row in rows_in(document, self._options.records)]
-        return tabulate(rows, self._options.null_values, self._warner(name))
+        return tabulate(rows, self._options, self._warner(name))
 
     def table(self) -> Any:
         parts = [part for part in self._parts if part.table.num_columns]
@@ -176,14 +177,14 @@ class TableReader:
         names = table.column_names
         chosen = {column_named(names, name, "types"): kind for name, kind in self._options.types.items()}
         grids = [part.grid for part in parts if part.grid]
+        has_stored = not grids or any(grid.separator is None for grid in grids)
         columns = [
-            TextColumn(name, table[name], self._options, place) for name in (names if grids else chosen)
+            TextColumn(name, table[name], self._options, place, has_stored=has_stored)
+            for name in (names if grids else chosen)
         ]
-        if any(grid.separator is None for grid in grids):
-            marks: MarkHint = "."  # A sheet's own numbers arrive with a point.
-        else:
-            voters = [column for column in columns if chosen.get(column.name) != "string"]
-            marks = mark_hint(voters, "unknown" if any(g.separator == ";" for g in grids) else "point_likely")
+        voters = [column for column in columns if chosen.get(column.name) != "string"]
+        is_open = any(grid.separator in (";", None) for grid in grids)  # A sheet has no separator to go by.
+        marks = mark_hint(voters, "unknown" if is_open else "point_likely")
         for column in columns:
             kind = chosen.get(column.name)
             typed = column.require(kind, _TYPES_FIX, marks) if kind else column.detect(marks, self.warn)
@@ -265,15 +266,19 @@ def naming(source: str) -> Iterator[None]:
 
 def decode(data: bytes, encoding: str) -> str:
     try:
-        return data.decode(encoding).removeprefix("\ufeff")
+        text = decode_text(data, encoding)
     except LookupError:
         raise PermanentError(f"it claims the unknown encoding '{encoding}'. Set 'encoding'.") from None
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
+        name = encoding if error.encoding == "charmap" else error.encoding
         raise PermanentError(
-            f"line {line} is not {encoding} text (byte 0x{data[error.start]:02x}). Set 'encoding': "
-            "files saved on Windows are often cp1252, and Excel's 'Unicode Text' is utf-16."
+            f"line {line} is not {name} text (byte 0x{error.object[error.start]:02x}). Set 'encoding': "
+            "files saved on Windows are often cp1252."
         ) from None
+    if "\0" in text[:2]:
+        raise PermanentError(f"it is not {encoding} text. Set 'encoding' to utf-16-le, utf-16-be or utf-32.")
+    return text
 
 
 def _read_parquet(data: bytes) -> Any:

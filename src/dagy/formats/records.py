@@ -9,11 +9,16 @@ from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
+import pyarrow as pa
+
 from dagy.errors import PermanentError
 from dagy.formats.columns import NO_VALUE, is_text
-from dagy.formats.numbers import fits_float
-from dagy.values.columns import with_column
+from dagy.formats.numbers import STORED_POINT, fits_float
+from dagy.formats.options import ReadOptions
+from dagy.values.columns import find_column, with_column
+from dagy.values.jsonform import to_text
 from dagy.values.tables import to_arrow
+from dagy.values.text import json_fix
 
 _MAX_DEPTH = 50  # Arrow stores a column nested up to 64 deep
 _SPACE = re.compile(r"\s*")
@@ -49,7 +54,7 @@ def parse_documents(text: str) -> list[Any]:
         begun = f", in the value that starts on line {first}" if first != error.lineno else ""
         raise PermanentError(
             f"line {error.lineno}, column {error.colno} is not valid JSON ({error.msg}), "
-            f"at {text[error.pos : error.pos + 1] or 'the end'!r}{begun}. Correct it, or check the format."
+            f"at {text[error.pos : error.pos + 1] or 'the end'!r}{begun}. {json_fix(text, error.pos)}"
         ) from None
     except (ValueError, RecursionError) as error:
         line = text.count("\n", 0, position) + 1
@@ -108,26 +113,43 @@ def rows_in(document: Any, records: str | None) -> list[dict[str, Any]]:
     return [item if isinstance(item, dict) else {"value": item} for item in items]
 
 
-def tabulate(rows: list[dict[str, Any]], null_values: list[str] | None, warn: Callable[[str], None]) -> Any:
+def tabulate(rows: list[dict[str, Any]], options: ReadOptions, warn: Callable[[str], None]) -> Any:
     """The rows as a table. As in a CSV file, an n/a among numbers is null."""
     table = to_arrow(rows)
+    chosen = {find_column(table.column_names, name) for name in options.types}
     for name in [name for name in table.column_names if is_text(table[name])]:
         cells = [row.get(name) for row in rows]
         words = {cell for cell in cells if type(cell) is str}
         is_mixed = any(cell is not None and type(cell) is not str for cell in cells)
-        blanks = words.intersection(null_values or ())
+        if name in chosen:  # It gets its type later, from all its text.
+            if is_mixed:
+                table = with_column(table, name, pa.array(map(_cell_text, cells), pa.string()))
+            continue
+        blanks = words.intersection(options.null_values or ())
         if is_mixed:
-            markers = NO_VALUE if null_values is None else [""]
+            markers = NO_VALUE if options.null_values is None else [""]
             blanks |= {word for word in words if word.strip().lower() in markers}
-        if blanks:
-            kept = [{name: None if type(cell) is str and cell in blanks else cell} for cell in cells]
-            table = with_column(table, name, to_arrow(kept)[name])
         if is_mixed and words - blanks:
             stray = min(words - blanks)[:80]
             warn(f"Column '{name}' has text, such as {stray!r}, among other values, so it is all text.")
-        elif is_mixed and is_text(table[name]):
+            blanks &= set(options.null_values or ())
+        elif options.null_values is None and (lost := sorted(filter(str.strip, blanks))):
+            warn(
+                f"Column '{name}' has the text {lost[0]!r} among other values, which is read as null. "
+                "Add it to 'null_values' if that is right, or set the column to string in 'types'."
+            )
+        if blanks:
+            kept = [{name: None if type(cell) is str and cell in blanks else cell} for cell in cells]
+            table = with_column(table, name, to_arrow(kept)[name])
+        if is_mixed and words <= blanks and is_text(table[name]):
             warn(f"No one type holds all the values of column '{name}', so each is kept as its JSON text.")
     return table
+
+
+def _cell_text(cell: Any) -> str | None:
+    if isinstance(cell, float | Decimal):
+        return to_text(cell).replace(".", STORED_POINT)
+    return None if cell is None else to_text(cell)
 
 
 def nested_rows(document: Any) -> str | None:
