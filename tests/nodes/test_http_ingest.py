@@ -56,6 +56,17 @@ def test_the_other_ways_to_sign_in(http_mock):
 
 
 @pytest.mark.parametrize(
+    ("text", "sent_as", "label"),
+    [("chef\u2019s 5€", "cp1252", "ISO-8859-1"), ("①髙", "cp932", "Windows-31J"), ("é", "utf-16", "utf-8")],
+)
+def test_a_charset_means_what_it_does_in_a_browser(http_mock, text, sent_as, label):
+    for kind, body in [("text/csv", f"id\n{text}\n"), ("application/json", f'{{"id": "{text}"}}')]:
+        reply = Reply(body=body.encode(sent_as), headers={"Content-Type": f"{kind}; charset={label}"})
+
+        assert ids(http_mock.on(f"/{kind}", reply)) == [text]
+
+
+@pytest.mark.parametrize(
     ("path", "body", "headers"),
     [
         ("/export", "id;n\né;1\n".encode("cp1252"), {"Content-Type": "text/csv; charset=windows-1252"}),

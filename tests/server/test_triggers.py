@@ -209,6 +209,10 @@ def test_a_signed_webhook_starts_one_run_however_often_it_is_sent(server, api):
     assert api.until(run_id)["outputs"] == {"got": [1, 2, "ours"]}
     assert [run["trigger"] for run in api.runs(flow=name)] == ["webhook"]
 
+    marked = sender.post(url, **signed("\ufeff" + body, "b")).json()["run_id"]
+    assert api.until(marked)["outputs"] == {"got": [1, 2, "ours"]}
+    assert "Remove the comment" in sender.post(url, **signed('{"x": 1} // one', "c")).text
+
 
 def test_a_flow_follows_the_endings_that_it_names_once_each(two_servers):
     api = two_servers.api

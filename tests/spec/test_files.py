@@ -18,6 +18,7 @@ from dagy.spec import limits
 from dagy.spec.document import record, restore, to_document
 from dagy.spec.expressions.templates import parse, parse_config
 from dagy.spec.files.flow_file import check_file, check_flow, dump_flow, parse_flow, read_document, read_flow
+from dagy.spec.files.params_file import read_params
 from dagy.spec.files.schema import flow_schema
 from dagy.spec.model import FlowSpec, NodeSpec, ParamSpec, Verbatim
 from dagy.spec.params import bind_params
@@ -177,7 +178,6 @@ BOMB = "ui:\n  a0: &a0 [x]\n" + "".join(f"  a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9
         ("name: f\n", None, "'nodes' is required"),
         ("dagy: 2\nnew: thing\n", 1, "Upgrade dagy"),
         ("name: é\n".encode("latin-1"), 1, "not UTF-8"),
-        ("name: f\n".encode("utf-16"), 1, "not UTF-8"),
         ("name: f\nnodes: \0\n", 2, "control character"),
         ("nodes:\n\ta: {}\n", 2, "tab"),
         ("nodes: {}\n---\nnodes: {}\n", 2, "second document"),
@@ -246,6 +246,27 @@ def test_a_missing_file_a_folder_and_broken_json_are_refused(write, tmp_path):
 )
 def test_json_as_people_type_it_is_refused_with_the_cause(write, text, fix):
     assert fix in check_file(write("f.json", text))[0].fix
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_a_flow_or_its_parameters_may_be_saved_with_a_byte_order_mark(tmp_path, encoding):
+    (tmp_path / "f.yaml").write_text("\ufeffname: é\nparams: {a: string}\nnodes: {}", encoding)
+    (tmp_path / "p.json").write_text('\ufeff{"a": "€"}', encoding)
+
+    spec = read_flow(tmp_path / "f.yaml")
+
+    assert (spec.name, read_params(spec, tmp_path / "p.json")) == ("é", {"a": "€"})
+
+
+def test_an_integers_default_may_be_written_with_a_point():
+    flow = """
+    params: {n: {type: integer, default: 1500.0}}
+    triggers: [{type: schedule, cron: "0 0 * * *", params: {n: 2.0}}]
+    nodes: {a: {type: wait, config: {seconds: 1}}}
+    """
+    assert check_flow(flow) == []
+    assert repr(parse_flow(flow).params["n"].default) == "1500"
+    assert "a whole number" in str(check_flow(flow.replace("1500.0", "1500.5"))[0])
 
 
 def test_a_count_may_be_written_with_a_point():

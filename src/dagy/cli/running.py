@@ -37,6 +37,7 @@ from dagy.store.database import StoreError
 from dagy.store.run_meta import RunMeta
 from dagy.store.runs import LeaseLost, RunState
 from dagy.store.store import Store, open_store
+from dagy.values.text import json_fix
 
 _INTERRUPTED = 130
 _EXIT_CODES = {RunState.FAILED: 1, RunState.WAITING: 3, RunState.CANCELLED: _INTERRUPTED}
@@ -154,8 +155,9 @@ def _read_answer(written: str) -> Any:
     try:
         return json.loads(written)
     except (ValueError, RecursionError) as error:
+        fix = f"{json_fix(written, error.pos)} " if isinstance(error, json.JSONDecodeError) else ""
         raise DagyError(
-            f"--value {shown(written)} is not JSON: {error}. "
+            f"--value {shown(written)} is not JSON: {error}. {fix}"
             """Quote it for your shell, as in --value '{"approved": true}' or --value '"some text"'."""
         ) from None
 

@@ -17,6 +17,7 @@ from dagy.store.prune import prune as prune_store
 from dagy.store.runs import DEFAULT_ORG
 from dagy.store.secrets import from_environment
 from dagy.store.store import open_store
+from dagy.values.text import decode_text
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _LARGEST_SECRET = 1 << 20
@@ -50,7 +51,7 @@ def _read_secret(name: str) -> str:
     if len(data) > _LARGEST_SECRET:
         raise DagyError("A secret may be at most 1 MiB. Store the credential alone.")
     try:
-        return data.decode("utf-8-sig").removesuffix("\n").removesuffix("\r")
+        return decode_text(data).removesuffix("\n").removesuffix("\r")
     except UnicodeDecodeError:
         raise DagyError("A secret is UTF-8 text. Encode other data first, with base64 for example.") from None
 

@@ -15,6 +15,7 @@ from dagy.spec.limits import MAX_FILE_BYTES
 from dagy.spec.literals import unwrap
 from dagy.spec.model import FlowSpec, NodeSpec
 from dagy.spec.problems import InvalidFlow, line_of
+from dagy.values.text import decode_text
 
 _CUSTOM = "flowgram.custom"
 
@@ -24,7 +25,7 @@ def read_file(path: Path | str) -> FlowSpec | None:
     file, text = Path(os.path.abspath(path)), ""
     with suppress(OSError, ValueError):
         if file.stat().st_size <= MAX_FILE_BYTES:
-            text = file.read_text(encoding="utf-8")
+            text = decode_text(file.read_bytes())
     return read_text(text, file)
 
 

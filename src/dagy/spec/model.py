@@ -44,6 +44,15 @@ class ParamSpec:
     description: str = ""
     annotation: Any = field(default=UNSET, compare=False, repr=False)  # live
 
+    def __post_init__(self) -> None:
+        if self.type == "integer":
+            object.__setattr__(self, "default", whole(self.default))
+
+
+def whole(value: Any) -> Any:
+    """For a place that takes an integer: many programs write 1500 as 1500.0."""
+    return int(value) if type(value) is float and value.is_integer() and abs(value) < 2**53 else value
+
 
 @dataclass(slots=True)
 class NodeSpec:

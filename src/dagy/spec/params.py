@@ -20,11 +20,12 @@ from uuid import UUID
 
 from dagy.fingerprints.reach import reachable
 from dagy.spec.literals import unwrap
-from dagy.spec.model import UNSET, FlowSpec, ParamSpec
+from dagy.spec.model import UNSET, FlowSpec, ParamSpec, whole
 from dagy.spec.problems import InvalidFlow, Problem, shown, suggest
 from dagy.values.annotations import describe
 from dagy.values.shapes import is_model_class
 from dagy.values.tables import is_table
+from dagy.values.text import json_fix
 
 _BOOLEANS: Final = {
     **dict.fromkeys(("true", "yes", "on", "1"), True),
@@ -105,8 +106,8 @@ def check_param(spec: FlowSpec, name: str, value: Any) -> Any:
     if name not in spec.params:
         raise InvalidFlow([_unknown(spec, name)])
     param = spec.params[name]
-    if param.type == "integer" and type(value) is float and value.is_integer() and abs(value) < 2**53:
-        value = int(value)
+    if param.type == "integer":
+        value = whole(value)
     if value is not None and param.type != "path" and _is_beyond_json(param.annotation) and _is_json(value):
         value = _built(spec, name, value)
     if wrong := objection(param, value):
@@ -164,8 +165,10 @@ def parse_param(spec: FlowSpec, name: str, text: str) -> Any:
         if text == "null" and param.default is None and param.type not in ("string", "path"):
             return None
         return _read(param.type, text)
-    except (ValueError, KeyError, ArithmeticError, RecursionError):
+    except (ValueError, KeyError, ArithmeticError, RecursionError) as error:
         fix = "Quote it for your shell if it has brackets." if "JSON" in wanted or "[" in wanted else ""
+        if isinstance(error, json.JSONDecodeError):
+            fix = f"{json_fix(text, error.pos)} {fix}"
         cause = f"takes {wanted}, not {shown(text)}"
         raise InvalidFlow([_problem(spec, "bad-param", name, cause, fix)]) from None
 

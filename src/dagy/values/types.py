@@ -9,6 +9,7 @@ from typing import Any
 from dagy.errors import DagyError
 from dagy.values.jsonform import to_json, to_text
 from dagy.values.tables import is_table, to_rows
+from dagy.values.text import json_fix
 
 
 class DataType(StrEnum):
@@ -43,18 +44,18 @@ def _unchanged(value: Any) -> Any:
 def _parse_json(text: Any) -> Any:
     if not isinstance(text, str):
         return text
+    text, fix = text.removeprefix("\ufeff"), "Send JSON text"
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:
         near = text[max(error.pos - 20, 0) : error.pos + 20]
         cause = f"{error.msg} at line {error.lineno}, column {error.colno}, near {near!r}"
+        fix = f"{json_fix(text, error.pos)} {fix}"
     except RecursionError:
         cause = "it is nested too deeply"
     except ValueError as error:
         cause = str(error)
-    raise ConversionError(
-        f"The text is not valid JSON: {cause}. Send JSON text, or use a port that takes a string."
-    )
+    raise ConversionError(f"The text is not valid JSON: {cause}. {fix}, or use a port that takes a string.")
 
 
 def _json_text(value: Any) -> str:

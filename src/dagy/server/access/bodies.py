@@ -1,5 +1,6 @@
 """Read a request's body within the stated limits: on its bytes, its values and its nesting."""
 
+import json
 import re
 from typing import Final
 
@@ -8,6 +9,7 @@ from starlette.requests import Request
 
 from dagy.server.errors import Refusal
 from dagy.server.limits import MAX_BODY_BYTES, MAX_BODY_VALUES, MAX_NESTING
+from dagy.values.text import decode_text, json_fix
 
 # Every value but the first follows a comma, or a bracket that opens something.
 _TOO_MANY_VALUES: Final = re.compile(
@@ -29,8 +31,17 @@ async def read_body(request: Request) -> bytes:
     return bytes(body)
 
 
+def body_text(body: bytes, status: int = 422) -> str:
+    try:
+        return decode_text(body)
+    except UnicodeDecodeError:
+        raise Refusal(status, "The body is not UTF-8 text. Send it as UTF-8.", field="body") from None
+
+
 def parse_json(body: bytes, status: int = 422) -> object:
     """Unlike the standard library, this refuses runaway size and nesting, and text that is not Unicode."""
+    text = body_text(body, status)
+    body = text.encode()
     if sum(map(body.count, b",[{")) >= MAX_BODY_VALUES and _TOO_MANY_VALUES.match(body):
         raise Refusal(413, f"A request may hold {MAX_BODY_VALUES:,} values. {_USE_A_FILE}", field="body")
     try:
@@ -38,7 +49,16 @@ def parse_json(body: bytes, status: int = 422) -> object:
     except ValueError as error:
         too_deep = "recursion limit" in str(error)
         cause = f"nests deeper than {MAX_NESTING} levels" if too_deep else f"is not JSON: {error}"
-        raise Refusal(status, f"The body {cause}.", field="body") from None
+        raise Refusal(status, f"The body {cause}.{_fix_for(text)}", field="body") from None
+
+
+def _fix_for(text: str) -> str:
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError) as error:
+        if isinstance(error, json.JSONDecodeError):
+            return f" {json_fix(text, error.pos)}"
+    return ""
 
 
 def checked_flow_text(text: str, field: str) -> str:

@@ -19,6 +19,7 @@ from dagy.spec.model import FORMAT_VERSION, FlowSpec, NodeSpec
 from dagy.spec.model_errors import Fault, faults_of
 from dagy.spec.ports import node_class
 from dagy.spec.problems import InvalidFlow, KeyPath, Problem, line_of, nearest, shown
+from dagy.values.text import decode_text
 
 # Elsewhere, a key with nothing after it counts as absent.
 _KEEPS_NULL: Final = frozenset(
@@ -95,9 +96,9 @@ def text_of(file: Path) -> str:
         with file.open("rb") as stream:
             data = stream.read(limits.MAX_FILE_BYTES + 1)
         check_size(len(data))
-        return data.decode()
+        return decode_text(data)
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         problem = Problem("unreadable-file", "the file is not UTF-8 text", "Save it as UTF-8.", line=line)
     except FileNotFoundError:
         meant = nearest(file.name, (other.name for other in file.parent.glob("*") if other != file))

@@ -14,6 +14,7 @@ from ruamel.yaml.reader import ReaderError
 
 from dagy.spec import limits
 from dagy.spec.problems import InvalidFlow, Problem
+from dagy.values.text import json_fix
 
 _WORDS: Final[dict[str, Any]] = {
     **dict.fromkeys(("", "~", "null", "Null", "NULL")),
@@ -94,7 +95,7 @@ def read_tree(text: str, json_only: bool = False) -> tuple[Written, bool]:
         except json.JSONDecodeError as error:
             if json_only:
                 cause = f"this is not valid JSON: {error.msg} at column {error.colno}"
-                raise _refusal("syntax", cause, _json_fix(text, error.pos), error.lineno) from None
+                raise _refusal("syntax", cause, json_fix(text, error.pos), error.lineno) from None
         else:
             return _assemble(text, _json_values(text)), True
     try:
@@ -105,17 +106,6 @@ def read_tree(text: str, json_only: bool = False) -> tuple[Written, bool]:
         cause = f"the text holds the control character U+{error.character:04X}"
         fix = "Remove it, and save the file as UTF-8."
         raise _refusal("syntax", cause, fix, text.count("\n", 0, error.position) + 1) from None
-
-
-def _json_fix(text: str, position: int) -> str:
-    if text.startswith(("//", "/*", "#"), position):
-        return "Remove the comment: JSON has none. YAML does."
-    if (
-        text[: position + 1].rstrip("]}").rstrip().endswith(",")
-        and text[position:].lstrip(", \r\n")[:1] in "]}"
-    ):
-        return "Remove the comma before the closing bracket."
-    return "Look there for a missing or extra comma, quote or bracket."
 
 
 def _assemble(text: str, values: Iterator[Written | int]) -> Written:

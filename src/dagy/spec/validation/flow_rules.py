@@ -26,7 +26,7 @@ from dagy.spec.files.subflows import attach_subflows
 from dagy.spec.importing.targets import import_target
 from dagy.spec.limits import MAX_NESTING
 from dagy.spec.literals import unwrap
-from dagy.spec.model import UNSET, FlowSpec, NodeSpec, ParamSpec
+from dagy.spec.model import UNSET, FlowSpec, NodeSpec, ParamSpec, whole
 from dagy.spec.params import objection
 from dagy.spec.ports import ANY_PORT, PARAM_TYPES, Port, Ports, member_port, node_class, ports_of
 from dagy.spec.problems import InvalidFlow, KeyPath, Problem, shown, suggest
@@ -181,7 +181,8 @@ def _check_flow_settings(level: Level) -> None:
 
 def _objection(param: ParamSpec, written: Any) -> str | None:
     try:
-        return objection(param, unwrap(written))
+        value = unwrap(written)
+        return objection(param, whole(value) if param.type == "integer" else value)
     except DagyError as error:
         return f"has a value that cannot be unpacked: {error}"
 

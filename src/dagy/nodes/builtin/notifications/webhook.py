@@ -24,6 +24,7 @@ from dagy.nodes.builtin._text_setting import Text
 from dagy.nodes.signing import InvalidSigningSecret, sign
 from dagy.nodes.typed import NodeConfig, TypedNode, setting
 from dagy.values.jsonform import to_json
+from dagy.values.text import decode_text
 
 
 class WebhookConfig(NodeConfig):
@@ -80,6 +81,6 @@ class Webhook(TypedNode[WebhookConfig]):
         try:
             answer = reply.json()
         except ValueError:
-            answer = reply.text
+            answer = decode_text(reply.content, reply.encoding or "utf-8", "replace")
         delivery = {"id": message_id, "status": reply.status_code, "body": answer}
         return ExecutionResult.from_success({"data_out": delivery})

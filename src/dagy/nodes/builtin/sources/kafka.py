@@ -29,6 +29,7 @@ from dagy.nodes.builtin._steps import step_key
 from dagy.nodes.builtin._tables import source_outputs, source_ports
 from dagy.nodes.typed import NodeConfig, TypedNode, setting
 from dagy.values.tables import to_arrow
+from dagy.values.text import decode_text
 
 _LASTING = ("AUTHENTICATION", "AUTHORIZATION", "SASL", "_SSL", "INVALID", "UNKNOWN_TOPIC", "UNSUPPORTED")
 
@@ -212,8 +213,8 @@ class KafkaIngest(TypedNode[KafkaConfig], BlockingNode):
             return data
         try:
             if format == "text":
-                return data.decode()
-            (document,) = parse_documents(data.decode())
+                return decode_text(data)
+            (document,) = parse_documents(decode_text(data))
         except (PermanentError, ValueError):
             raise PermanentError(
                 f"Kafka: the message at partition {message.partition()}, offset {message.offset()} of "
