@@ -186,3 +186,15 @@ def test_a_wrong_place_is_found_before_the_run(config, named):
     ((_, message),) = node_registry.get("s3_ingest").check_config(config)
 
     assert named in message
+
+
+def test_an_anonymous_read_is_not_signed_and_needs_no_credentials(scripted, http_mock, place, monkeypatch):
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    http_mock.on("/shop/a.csv", Reply(body="n\n1\n"))
+    config = {"key": "a.csv", "anonymous": True}
+
+    assert outputs_of("s3_ingest", scripted | config)["data_out"].to_pylist() == [{"n": 1}]
+    assert http_mock.requests[0].headers["Authorization"] is None
+    assert "AccessDenied" in str(failure_of("s3_ingest", place | config))
+    assert "'anonymous'" in str(failure_of("s3_ingest", scripted | {"key": "a.csv"}))

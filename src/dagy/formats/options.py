@@ -1,14 +1,12 @@
-"""The settings for reading and writing files, and which format a file's name stands for."""
+"""The settings for reading and writing files."""
 
 from __future__ import annotations
 
 from contextlib import suppress
-from pathlib import PurePosixPath
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
-from dagy.errors import PermanentError
 from dagy.values.text import decode_text
 
 Format = Literal["auto", "csv", "tsv", "json", "jsonl", "parquet", "xlsx", "text"]
@@ -22,40 +20,6 @@ _TYPE_NAMES = {  # as Python, pandas and SQL spell them
     "boolean": "bool",
     "datetime": "timestamp",
 }
-_EXTENSIONS = {
-    "csv": ".csv",
-    "tsv": ".tsv .tab",
-    "json": ".json",
-    "jsonl": ".jsonl .ndjson",
-    "parquet": ".parquet .pq",
-    "xlsx": ".xlsx",
-    "text": ".txt .text .md .markdown .rst .log .html .htm .xml",
-}
-
-
-def is_data_file(name: str) -> bool:
-    """False for what programs leave beside data: hidden files, Office's locks, and Spark's markers."""
-    return not name.startswith((".", "~$", "_SUCCESS"))
-
-
-def is_gzipped(name: str) -> bool:
-    return name.lower().endswith(".gz")
-
-
-def is_zipped(name: str) -> bool:
-    return name.lower().endswith(".zip")
-
-
-def format_of(name: str, chosen: Format) -> str:
-    if chosen != "auto":
-        return chosen
-    extension = PurePosixPath(name.lower().removesuffix(".gz")).suffix
-    for format, extensions in _EXTENSIONS.items():
-        if extension in extensions.split():
-            return format
-    raise PermanentError(
-        f"{name}: the name does not tell the format. Set 'format' to one of {', '.join(_EXTENSIONS)}."
-    )
 
 
 def _known_encoding(name: str) -> str:
@@ -93,6 +57,10 @@ def _marker_texts(markers: object) -> object:
     return [str(marker) if type(marker) in (int, float) else marker for marker in listed]
 
 
+ColumnNames = Annotated[
+    list[str], BeforeValidator(lambda names: [names] if isinstance(names, str) else names)
+]
+"""A setting that takes a list of columns, or just one."""
 ColumnTypes = dict[str, Annotated[ColumnType, BeforeValidator(_own_type_name)]]
 Encoding = Annotated[str, AfterValidator(_known_encoding)]
 Delimiter = Annotated[str, AfterValidator(_one_character)]
@@ -174,6 +142,9 @@ class WriteOptions(BaseModel, defer_build=True):
     format: Format = Field("auto", description="The format; auto goes by the extension. A .gz is compressed.")
     if_exists: Literal["replace", "fail"] = Field(
         "replace", description="What to do when the file is there already with other content."
+    )
+    partition_by: ColumnNames = Field(
+        [], description="Columns whose values each get a folder, such as dt=2024-01-31, in the target."
     )
     encoding: Encoding = Field(
         "utf-8", description="The text encoding. Excel needs utf-8-sig to show a CSV's accents."

@@ -6,19 +6,22 @@ import gzip
 import io
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import IO, Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from dagy.errors import PermanentError
 from dagy.formats.columns import TextColumn, as_text, mark_hint
 from dagy.formats.delimited import read_delimited
 from dagy.formats.footers import check_footer, summed_column
 from dagy.formats.grid import Grid
-from dagy.formats.options import ReadOptions, format_of, is_data_file, is_zipped
+from dagy.formats.names import format_of, is_data, is_zipped
+from dagy.formats.options import ReadOptions
+from dagy.formats.partitions import typed_values, values_in
 from dagy.formats.records import nested_rows, parse_documents, rows_in, tabulate
 from dagy.values.columns import column_named, find_column, with_column
 from dagy.values.text import decode_text
@@ -31,6 +34,7 @@ class _Part:
     name: str
     table: Any
     grid: Grid | None = None  # if the cells are still text
+    partition: dict[str, str | None] = field(default_factory=dict)  # columns that its folders hold
 
 
 class TableReader:
@@ -44,30 +48,40 @@ class TableReader:
         self._bytes_left = options.max_megabytes << 20
 
     def add(
-        self, name: str, stream: IO[bytes], format: str | None = None, encoding: str | None = None
+        self,
+        name: str,
+        stream: IO[bytes],
+        format: str | None = None,
+        encoding: str | None = None,
+        folders: Sequence[str] = (),
     ) -> None:
-        """`format` and `encoding` are for a source that declares them."""
+        """`format` and `encoding` are for a source that declares them. `folders` may be partitions."""
         if format == "zip" or is_zipped(name):
-            self._add_archive(name, stream)
+            self._add_archive(name, stream, folders)
         else:
-            self._add_file(name, stream, format or format_of(name, self._options.format), encoding)
+            self._add_file(name, stream, format or format_of(name, self._options.format), encoding, folders)
 
-    def _add_archive(self, name: str, stream: IO[bytes]) -> None:
+    def _add_archive(self, name: str, stream: IO[bytes], folders: Sequence[str]) -> None:
         with naming(name):
             data = self._read_all(stream, self._bytes_left)
         try:
             with zipfile.ZipFile(io.BytesIO(data)) as archive:
-                members = [each for each in archive.infolist() if _is_data_member(each)]
+                members = [
+                    each for each in archive.infolist() if not each.is_dir() and is_data(each.filename)
+                ]
                 if not members and not self._options.allow_empty:
                     raise PermanentError(f"{name}: it is empty. Check what wrote it, or set 'allow_empty'.")
                 for member in sorted(members, key=lambda each: each.filename):
                     path = f"{name}/{member.filename}"
+                    inner = [*folders, *member.filename.split("/")[:-1]]
                     with archive.open(member) as content:
-                        self._add_file(path, content, format_of(path, self._options.format), None)
+                        self._add_file(path, content, format_of(path, self._options.format), None, inner)
         except (zipfile.BadZipFile, RuntimeError) as error:  # The latter: a password, or an unknown method.
             raise PermanentError(f"{name}: it cannot be unzipped ({error}). Unpack it first.") from None
 
-    def _add_file(self, name: str, stream: IO[bytes], format: str, encoding: str | None) -> None:
+    def _add_file(
+        self, name: str, stream: IO[bytes], format: str, encoding: str | None, folders: Sequence[str]
+    ) -> None:
         with naming(name):
             data = self._read_all(stream, self._bytes_left)
             if data.startswith(b"\x1f\x8b"):
@@ -80,10 +94,11 @@ class TableReader:
                 raise PermanentError("it is empty. Check what wrote it, or set 'allow_empty'.")
             if isinstance(content, Grid):
                 check_footer(content, self._options.skip_footer, self._warner(name))
-        if isinstance(content, Grid):
-            self._parts.append(_Part(name, content.table, content))
-        else:
-            self._parts.append(_Part(name, pa.table({}) if content is None else content))
+        grid = content if isinstance(content, Grid) else None
+        table = grid.table if grid else pa.table({}) if content is None else content
+        # Some programs write a partition's columns into its files too.
+        partition = {key: value for key, value in values_in(folders).items() if key not in table.column_names}
+        self._parts.append(_Part(name, table, grid, partition))
 
     def add_documents(self, name: str, documents: list[Any]) -> None:
         """Add JSON that is parsed already, a document for each page of an API."""
@@ -158,12 +173,36 @@ class TableReader:
             table = self._typed(parts)
         else:
             table = self._concatenate([_Part(part.name, self._typed([part])) for part in parts])
+        for name in self._partition_columns(parts):
+            table = with_column(table, name, self._partition_column(name, parts, table))
         if column := self._options.source_column:
             if column in table.column_names:
                 raise PermanentError(f"The table has a column '{column}' already. Change 'source_column'.")
             names = pa.chunked_array([pa.repeat(part.name, part.table.num_rows) for part in parts])
             table = table.append_column(column, names)
         return table
+
+    def _partition_columns(self, parts: list[_Part]) -> list[str]:
+        return list(dict.fromkeys(name for part in parts for name in part.partition))
+
+    def _partition_column(self, name: str, parts: list[_Part], table: Any) -> Any:
+        for part in parts:
+            if name not in part.partition and name not in part.table.column_names:
+                self.warn(f"{part.name} is in no folder {name}=..., as other files are, so '{name}' is null.")
+                break
+        text = pa.chunked_array([[part.partition.get(name) for part in parts]], pa.string())
+        if chosen := find_column(list(self._options.types), name):
+            column = TextColumn(name, text, self._options, lambda index: parts[index].name)
+            values = column.require(self._options.types[chosen], _TYPES_FIX)
+        else:
+            values = typed_values(name, text)
+        cells = values.take(
+            pa.concat_arrays([pa.repeat(n, part.table.num_rows) for n, part in enumerate(parts)])
+        )
+        if name not in table.column_names:
+            return cells
+        both = cells, table[name]
+        return pc.coalesce(*(both if cells.type == table[name].type else map(as_text, both)))
 
     def _typed(self, parts: list[_Part]) -> Any:
         def place(index: int) -> str:
@@ -175,12 +214,14 @@ class TableReader:
 
         table = self._concatenate(parts)
         names = table.column_names
-        chosen = {column_named(names, name, "types"): kind for name, kind in self._options.types.items()}
+        known = list(dict.fromkeys([*names, *self._partition_columns(parts)]))
+        chosen = {column_named(known, name, "types"): kind for name, kind in self._options.types.items()}
         grids = [part.grid for part in parts if part.grid]
         has_stored = not grids or any(grid.separator is None for grid in grids)
         columns = [
             TextColumn(name, table[name], self._options, place, has_stored=has_stored)
-            for name in (names if grids else chosen)
+            for name in names
+            if grids or name in chosen
         ]
         voters = [column for column in columns if chosen.get(column.name) != "string"]
         is_open = any(grid.separator in (";", None) for grid in grids)  # A sheet has no separator to go by.
@@ -238,10 +279,6 @@ def _unpacked_size(data: bytes, format: str) -> int:
             about = read_metadata(pa.BufferReader(data))
             return sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups))
     return len(data)
-
-
-def _is_data_member(member: zipfile.ZipInfo) -> bool:
-    return not member.is_dir() and is_data_file(member.filename.rpartition("/")[2])
 
 
 def _have_common_type(columns: list[Any]) -> bool:

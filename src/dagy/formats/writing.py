@@ -15,7 +15,9 @@ import pyarrow.compute as pc
 
 from dagy.errors import PermanentError
 from dagy.formats.columns import as_text, is_text
-from dagy.formats.options import WriteOptions, format_of, is_gzipped
+from dagy.formats.names import format_of, is_gzipped, partition_file
+from dagy.formats.options import WriteOptions
+from dagy.formats.partitions import split
 from dagy.values.jsonform import to_json, to_text
 from dagy.values.tables import NotATable, distinct_names, is_table, to_arrow, to_rows
 
@@ -43,6 +45,17 @@ def write_value(value: Any, name: str, options: WriteOptions, target: BinaryIO) 
         fix = " To write text as it is, set 'format' to text." if isinstance(value, str) else ""
         raise PermanentError(f"{name}: {error}{fix}") from None
     return len(value) if is_table(value) or isinstance(value, list | tuple) else None
+
+
+def partitions_of(value: Any, folder: str, options: WriteOptions) -> Iterator[tuple[str, Any]]:
+    """The files that `partition_by` makes of a value: each one's path inside the folder, and its rows."""
+    try:
+        table = _table(value)
+    except NotATable as error:
+        raise PermanentError(f"{folder}: 'partition_by' is set. {error}") from None
+    name = partition_file(folder, options.format)
+    for partition, rows in split(table, options.partition_by) if table.num_rows else ():
+        yield f"{partition}/{name}", rows
 
 
 def _write(value: Any, format: str, options: WriteOptions, stream: BinaryIO) -> None:

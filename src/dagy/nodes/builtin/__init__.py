@@ -14,9 +14,27 @@ _COLORS = {
 
 
 def official(
-    node_type: str, label: str, description: str, category: NodeCategory, icon: str, *tags: str
+    node_type: str,
+    label: str,
+    description: str,
+    category: NodeCategory,
+    icon: str,
+    *tags: str,
+    version: str = "1.0.0",
 ) -> NodeMetadata:
-    """A built-in node's metadata, in its category's colour. `icon` is a Lucide icon's name."""
+    """A built-in node's metadata, in its category's colour. `icon` is a Lucide icon's name.
+
+    A new `version` makes a rerun repeat the node: give one to a reader whose result has been corrected.
+    """
     return NodeMetadata(
-        node_type, label, description, category, icon, _COLORS[category], True, list(tags), author="dagy"
+        node_type,
+        label,
+        description,
+        category,
+        icon,
+        _COLORS[category],
+        True,
+        list(tags),
+        version,
+        author="dagy",
     )

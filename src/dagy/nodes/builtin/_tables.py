@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import BeforeValidator
-
+from dagy.formats.options import ColumnNames as ColumnNames
+from dagy.formats.options import WriteOptions
 from dagy.nodes import ConnectorDef, DataType, ExecutionContext, PermanentError, inbound, outbound
 from dagy.values.tables import NotATable, distinct_names, to_arrow
 
 TABLE_TYPES = (DataType.DATAFRAME, DataType.LIST, DataType.JSON)
-
-ColumnNames = Annotated[
-    list[str], BeforeValidator(lambda names: [names] if isinstance(names, str) else names)
-]
-"""A setting that takes a list of columns, or just one."""
 
 
 def table_in(description: str, *, required: bool = True) -> ConnectorDef:
@@ -32,8 +27,21 @@ def source_ports(rows: str, details: str) -> list[ConnectorDef]:
 def writer_ports(place: str) -> list[ConnectorDef]:
     return [
         inbound("data_in", "A table or a list of rows; any value for JSON; text; or bytes.", required=True),
-        outbound("data_out", f"What was written: `{place}`, `rows` and `bytes`.", DataType.JSON),
+        outbound(
+            "data_out", f"What was written: `{place}`, `rows`, `bytes`, and any `partitions`.", DataType.JSON
+        ),
     ]
+
+
+def writer_outputs(
+    options: WriteOptions, counts: list[int | None], size: int, **place: str
+) -> dict[str, Any]:
+    """`counts` has the number of rows in each file that was written."""
+    if not options.partition_by:
+        return {"data_out": {**place, "rows": counts[0], "bytes": size}}
+    return {
+        "data_out": {**place, "rows": sum(filter(None, counts)), "bytes": size, "partitions": len(counts)}
+    }
 
 
 def source_outputs(table: Any, **details: Any) -> dict[str, Any]:

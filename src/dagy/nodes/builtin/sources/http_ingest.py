@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import model_validator
 
-from dagy.formats.options import ReadOptions, format_of, is_zipped
+from dagy.formats.names import format_of, is_zipped
+from dagy.formats.options import ReadOptions
 from dagy.nodes import (
     ConfigFieldType,
     ConnectorDef,

@@ -12,11 +12,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from functools import lru_cache
+from itertools import islice
 from typing import Any, BinaryIO, Self, cast
 
 from pydantic import field_validator, model_validator
 
-from dagy.formats.options import ReadOptions, WriteOptions, is_data_file, is_gzipped
+from dagy.formats.names import is_data, is_gzipped, partition_folders
+from dagy.formats.options import ReadOptions, WriteOptions
 from dagy.nodes import (
     BlockingNode,
     ConfigFieldType,
@@ -29,7 +31,7 @@ from dagy.nodes import (
 )
 from dagy.nodes.builtin import official
 from dagy.nodes.builtin._http import MEGABYTE, is_untrusted, status_error
-from dagy.nodes.builtin._tables import source_outputs, source_ports, writer_ports
+from dagy.nodes.builtin._tables import source_outputs, source_ports, writer_outputs, writer_ports
 from dagy.nodes.typed import NodeConfig, TypedNode, setting
 
 _AT_ONCE = 8
@@ -51,6 +53,13 @@ class _Account(NodeConfig):
         None, kind=ConfigFieldType.SECRET, description="The key's secret."
     )
     session_token: str | None = setting(None, kind=ConfigFieldType.SECRET, description="For a temporary key.")
+    anonymous: bool = setting(False, description="Send no credentials, as for a public bucket.")
+
+    @model_validator(mode="after")
+    def _keys_or_none(self) -> Self:
+        if self.anonymous and (self.access_key_id or self.secret_access_key):
+            raise ValueError("give either 'anonymous' or keys")
+        return self
 
 
 class _Bucket(NodeConfig):
@@ -66,14 +75,21 @@ class _Bucket(NodeConfig):
 
 @lru_cache(maxsize=8)
 def _shared_client(
-    endpoint_url: str | None, region: str | None, keys: tuple[str | None, ...], environment: object
+    endpoint_url: str | None,
+    region: str | None,
+    keys: tuple[str | None, ...],
+    anonymous: bool,
+    environment: object,
 ) -> Any:
     """Making a client costs far more than a request. `environment` only tells cached ones apart."""
     import boto3
+    from botocore import UNSIGNED
     from botocore.config import Config
 
     names = ("aws_access_key_id", "aws_secret_access_key", "aws_session_token")
     config = Config(retries={"total_max_attempts": 1}, connect_timeout=10, max_pool_connections=64)
+    if anonymous:  # No credentials are looked for either.
+        config = config.merge(Config(signature_version=UNSIGNED))
     # A client is thread-safe, but the default session is not.
     return boto3.Session().client(
         "s3", region, endpoint_url=endpoint_url, config=config, **dict(zip(names, keys, strict=True))
@@ -90,7 +106,7 @@ def _client(account: _Account, place: str) -> Iterator[Any]:
     environment = frozenset(item for item in os.environ.items() if item[0].startswith("AWS_"))
     try:
         try:
-            yield _shared_client(account.endpoint_url, account.region, keys, environment)
+            yield _shared_client(account.endpoint_url, account.region, keys, account.anonymous, environment)
         except (exceptions.ClientError, exceptions.BotoCoreError):
             _shared_client.cache_clear()  # The next attempt looks for credentials afresh.
             raise
@@ -104,7 +120,7 @@ def _client(account: _Account, place: str) -> Iterator[Any]:
         raise status_error(service, status, detail, reply["HTTPHeaders"]) from None
     except (exceptions.NoCredentialsError, exceptions.PartialCredentialsError):
         raise PermanentError(
-            f"{service}: no credentials. Set 'access_key_id' and 'secret_access_key'."
+            f"{service}: no credentials. Set 'access_key_id' and 'secret_access_key', or 'anonymous'."
         ) from None
     except exceptions.BotoCoreError as error:
         passing = (
@@ -115,6 +131,19 @@ def _client(account: _Account, place: str) -> Iterator[Any]:
         )
         is_passing = isinstance(error, passing) and not is_untrusted(error)
         raise (RetryableError if is_passing else PermanentError)(f"{service}: {error}") from None
+
+
+def _listed(client: Any, bucket: str, prefix: str, pattern: str = "*") -> list[str]:
+    """The keys of the data files. A folder that the prefix itself names is never passed over."""
+    pages = client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix)
+    keys = (each["Key"] for page in pages for each in page.get("Contents", ()))
+    return [
+        key
+        for key in keys
+        if not key.endswith("/")
+        and is_data(key[prefix.rfind("/") + 1 :].removeprefix(f"{prefix.rpartition('/')[2]}/"))
+        and fnmatchcase(key.removeprefix(prefix), pattern)
+    ]
 
 
 class _Objects(_Bucket):
@@ -138,7 +167,14 @@ class S3Ingest(TypedNode[S3IngestConfig], BlockingNode):
     def metadata(cls) -> NodeMetadata:
         about = "Reads an S3 object, or all under a prefix, into a table."
         return official(
-            "s3_ingest", "Read S3", about, NodeCategory.INGESTION, "cloud-download", "aws", "minio"
+            "s3_ingest",
+            "Read S3",
+            about,
+            NodeCategory.INGESTION,
+            "cloud-download",
+            "aws",
+            "minio",
+            version="1.1.0",
         )
 
     @classmethod
@@ -162,7 +198,9 @@ class S3Ingest(TypedNode[S3IngestConfig], BlockingNode):
                 is_small = found["ContentLength"] <= _PREFETCH_BYTES
                 return io.BytesIO(found["Body"].read()) if is_small else found["Body"]
 
-            keys = [given.key] if given.key else list(self._listed(client))
+            prefix = given.prefix or ""
+            keys = [given.key] if given.key else _listed(client, given.bucket, prefix, given.pattern)
+            root = prefix[: prefix.rfind("/") + 1]
             if not keys and not given.allow_empty:
                 raise PermanentError(
                     f"S3 has nothing at {place}{given.pattern}. Check 'prefix', or set 'allow_empty'."
@@ -170,28 +208,17 @@ class S3Ingest(TypedNode[S3IngestConfig], BlockingNode):
             for start in range(0, len(keys), _AT_ONCE):
                 batch = keys[start : start + _AT_ONCE]
                 for key, body in zip(batch, pool.map(fetch, batch), strict=True):
-                    reader.add(f"s3://{given.bucket}/{key}", body)
+                    folders = [] if given.key else partition_folders(root, key.removeprefix(root))
+                    reader.add(f"s3://{given.bucket}/{key}", body, folders=folders)
                 if context.cancelled:
                     return {}
         return source_outputs(reader.table(), files=reader.files, warnings=reader.warnings)
 
-    def _listed(self, client: Any) -> Iterator[str]:
-        prefix = self.settings.prefix or ""
-        for page in client.get_paginator("list_objects_v2").paginate(
-            Bucket=self.settings.bucket, Prefix=prefix
-        ):
-            for key in (each["Key"] for each in page.get("Contents", ())):
-                name = key.rpartition("/")[2]
-                if (
-                    name
-                    and is_data_file(name)
-                    and fnmatchcase(key.removeprefix(prefix), self.settings.pattern)
-                ):
-                    yield key
-
 
 class _Object(_Bucket):
-    key: str = setting(min_length=1, description="The object to write, such as reports/today.parquet.")
+    key: str = setting(
+        min_length=1, description="The object, such as reports/today.parquet, or the partitions' folder."
+    )
 
 
 class S3WriteConfig(WriteOptions, _Account, _Object):
@@ -215,29 +242,54 @@ class S3Write(TypedNode[S3WriteConfig], BlockingNode):
         return {"boto3": "aws"}
 
     def process(self, context: ExecutionContext) -> dict[str, Any]:
+        from dagy.formats.writing import partitions_of
+
+        given, value = self.settings, context.get_upstream_data("data_in")
+        url = self._url(given.key)
+        files: Iterator[tuple[str, Any]] = iter([(given.key, value)])
+        if given.partition_by:
+            folder = given.key.rstrip("/")
+            files = ((f"{folder}/{inner}", rows) for inner, rows in partitions_of(value, url, given))
+        written: list[tuple[int | None, int]] = []
+        with _client(given, url) as client, ThreadPoolExecutor(_AT_ONCE) as pool:
+            while batch := list(islice(files, _AT_ONCE)):
+                written += pool.map(lambda file: self._write(context, client, *file), batch)
+                if context.cancelled:
+                    return {}
+        return writer_outputs(given, [rows for rows, _ in written], sum(size for _, size in written), url=url)
+
+    def _url(self, key: str) -> str:
+        return f"s3://{self.settings.bucket}/{key}"
+
+    def _write(self, context: ExecutionContext, client: Any, key: str, value: Any) -> tuple[int | None, int]:
+        """Gives the rows and the bytes. A partition's file takes the place of all others in its folder."""
         from dagy.formats.writing import write_value
 
         given = self.settings
-        url = f"s3://{given.bucket}/{given.key}"
-        kind = "application/gzip" if is_gzipped(given.key) else mimetypes.guess_type(given.key)[0]
+        kind = "application/gzip" if is_gzipped(key) else mimetypes.guess_type(key)[0]
         details = {"ContentType": kind or "application/octet-stream"}
-        with tempfile.TemporaryFile() as draft, _client(given, url) as client:
-            rows = write_value(context.get_upstream_data("data_in"), url, given, cast(BinaryIO, draft))
+        beside = _listed(client, given.bucket, key[: key.rfind("/") + 1]) if given.partition_by else []
+        outdated = [other for other in beside if other != key]
+        with tempfile.TemporaryFile() as draft:
+            rows = write_value(value, self._url(key), given, cast(BinaryIO, draft))
             size = draft.tell()
             draft.seek(0)
             if context.cancelled:
-                return {}
+                return rows, size
             if given.if_exists == "replace":
-                client.upload_fileobj(draft, given.bucket, given.key, details)
-            elif not self._create(client, draft, details):
+                client.upload_fileobj(draft, given.bucket, key, details)
+            elif outdated or not self._create(client, key, draft, details):
+                url = self._url(outdated[0] if outdated else key)
                 raise PermanentError(f"{url} exists. Move it, or set 'if_exists' to replace.")
-        return {"data_out": {"url": url, "rows": rows, "bytes": size}}
+        for other in outdated:
+            client.delete_object(Bucket=given.bucket, Key=other)
+        return rows, size
 
-    def _create(self, client: Any, draft: Any, details: dict[str, str]) -> bool:
+    def _create(self, client: Any, key: str, draft: Any, details: dict[str, str]) -> bool:
         """False if another object is there. The same one may be, from an attempt that was killed."""
         from botocore.exceptions import ClientError
 
-        target = {"Bucket": self.settings.bucket, "Key": self.settings.key}
+        target = {"Bucket": self.settings.bucket, "Key": key}
         digest = hashlib.file_digest(draft, "sha256").hexdigest()
         draft.seek(0)
         try:
