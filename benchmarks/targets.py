@@ -58,6 +58,7 @@ TARGETS = (
     Target("server", "5-step runs, *", ["DBOS"], at_least=2, ours="dagy serve", their_workload="5-step flow"),
     Target("designer", "load the page of *", at_most=1000),
     Target("postgres_read", "*rows", ["psycopg*"], at_most=1.5),
+    Target("postgres_write", "*rows", ["bare COPY*"], at_most=1.5),
 )
 
 

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dagy
-from tests.support.nodes import everything_recorded, failure_of, outputs_of, run_in_flow
+from tests.support.nodes import everything_recorded, failure_of, logged_by, outputs_of, run_in_flow
 from tests.support.services import free_port, require_module
 
 psycopg = require_module("psycopg")
@@ -129,6 +129,21 @@ def test_a_late_value_with_no_arrow_form_makes_its_column_text_with_a_warning(tm
     assert table["day"].to_pylist() == ["2024-01-31"] * 29_999 + ["infinity"]
     assert table["amount"].unique().to_pylist() == ["1.5", "NaN"]
     assert repr(run.logs).count("is kept as text") == 2
+
+
+@pytest.mark.parametrize("kind", ["float8", "float4", "numeric"])
+def test_an_array_keeps_a_nan_or_an_infinity_as_a_number(rows, kind):
+    found = rows(f"SELECT '{{1.5, NaN, -Infinity, NULL}}'::{kind}[] AS v, ARRAY['NaN'] AS word")
+
+    assert repr(found) == "[{'v': [1.5, nan, -inf, None], 'word': ['NaN']}]"
+
+
+def test_arrays_that_no_one_type_holds_are_text_with_a_warning(postgres_server):
+    query = "SELECT ARRAY[1] AS v UNION ALL SELECT ARRAY[[1], [2]]"
+
+    assert "'v' is kept as JSON text" in logged_by(
+        "postgres_ingest", {"url": postgres_server.url(), "query": query}
+    )
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,10 +11,16 @@ import psycopg
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
+from psycopg.types.json import JsonbDumper
 
 from dagy.formats import numbers
-from dagy.formats.columns import as_text
+from dagy.formats.columns import as_text, is_text
 from dagy.formats.records import parse_documents
+from dagy.nodes import ExecutionContext, PermanentError
+from dagy.nodes.builtin._cancelling import interrupt_on_cancel
+from dagy.nodes.builtin._tables import source_outputs
+from dagy.nodes.builtin.databases._placeholders import without_semicolon
+from dagy.nodes.builtin.databases._postgres import connect, explained
 from dagy.values.tables import distinct_names, to_arrow
 
 _BATCH_BYTES = 2 << 20
@@ -41,6 +47,7 @@ class _Column:
     name: str
     kind: str  # PostgreSQL's name for the type; "array" for any array
     target: Any  # the Arrow type, where a cast gives it
+    item_kind: str | None = None  # of an array
     chunks: list[Any] = field(default_factory=list)
 
     def append(self, text: Any, warn: Callable[[str], None]) -> None:
@@ -66,8 +73,12 @@ class _Column:
     def finish(self, warn: Callable[[str], None]) -> Any:
         column = pa.chunked_array(self.chunks)
         if self.kind == "array" and len(column):
-            cells = [{"cell": cell and parse_documents(cell)[0]} for cell in column.to_pylist()]
-            return to_arrow(cells)["cell"]
+            if self.item_kind in ("float4", "float8", "numeric"):  # to_json puts these in quotes.
+                column = pc.replace_substring_regex(column, '"(NaN|-?Infinity)"', r"\1")
+            lists = to_arrow([{"cell": cell and parse_documents(cell)[0]} for cell in column.to_pylist()])
+            if is_text(lists["cell"]):
+                warn(f"Column '{self.name}' is kept as JSON text: no one type holds all its arrays.")
+            return lists["cell"]
         if self.kind == "numeric" and self.target is None:
             if (exact := numbers.decimals(column)) is not None:
                 return exact
@@ -75,7 +86,42 @@ class _Column:
         return column
 
 
-def read_query(connection: psycopg.Connection[Any], query: str, warn: Callable[[str], None]) -> Any:
+def read_postgres(
+    context: ExecutionContext,
+    url: str,
+    password: str | None,
+    query: str,
+    params: dict[str, Any] | list[Any],
+    timeout_seconds: float | None = None,
+) -> dict[str, Any]:
+    """A source's outputs."""
+    try:
+        with (
+            closing(connect(url, password)) as connection,
+            interrupt_on_cancel(context, connection.cancel_safe),
+        ):
+            connection.read_only = True
+            if timeout_seconds:
+                limit = str(max(1, round(timeout_seconds * 1000)))
+                connection.execute("SELECT set_config('statement_timeout', %s, true)", [limit])
+            table = _read_query(connection, _bound(connection, query, params), context.log_warning)
+            return source_outputs(table, database=connection.info.dbname)
+    except psycopg.Error as error:
+        raise explained(error, "The query must be one SELECT, with its values in 'params'.") from None
+
+
+def _bound(connection: psycopg.Connection[Any], query: str, params: dict[str, Any] | list[Any]) -> str:
+    """COPY takes no parameters on the server, so psycopg binds them here, as quoted literals."""
+    connection.adapters.register_dumper(dict, JsonbDumper)
+    try:
+        return psycopg.ClientCursor(connection).mogrify(without_semicolon(query), params or None)
+    except TypeError as error:
+        raise PermanentError(
+            f"PostgreSQL: {error}. Use %(name)s with a mapping, or %s with a list."
+        ) from None
+
+
+def _read_query(connection: psycopg.Connection[Any], query: str, warn: Callable[[str], None]) -> Any:
     connection.execute(_SETUP)
     # Have the server drop the query if this process is killed. Only PostgreSQL 14 and later can.
     with suppress(psycopg.DatabaseError), connection.transaction():
@@ -103,7 +149,7 @@ def _column(name: str, described: psycopg.Column) -> _Column:
     precision, scale = described.precision, described.scale
     if kind == "numeric" and precision and scale is not None and 0 <= scale <= precision <= 38:
         return _Column(name, kind, pa.decimal128(precision, scale))
-    return _Column(name, kind, _TYPES.get(kind))
+    return _Column(name, kind, _TYPES.get(kind), known.name if known else None)
 
 
 def _batches(connection: psycopg.Connection[Any], statement: str, header: bytes) -> Iterator[bytearray]:
