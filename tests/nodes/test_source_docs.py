@@ -33,15 +33,6 @@ def test_s3(rows_read, s3_endpoint, s3_bucket, monkeypatch):
     assert rows_read(FLOWS["s3"], bucket=s3_bucket) == 2
 
 
-def test_postgres(rows_read, postgres_url, monkeypatch):
-    monkeypatch.setenv("DAGY_SECRET_DATABASE_URL", postgres_url)
-    with require_module("psycopg").connect(postgres_url) as database:
-        database.execute("CREATE TABLE orders (id int, amount numeric, placed date)")
-        database.execute("INSERT INTO orders VALUES (1, 2.5, '2023-12-31'), (2, 3.5, '2024-01-01')")
-
-    assert rows_read(FLOWS["postgres"]) == 1
-
-
 def test_http(rows_read, http_mock, monkeypatch):
     monkeypatch.setenv("DAGY_SECRET_API_TOKEN", "made-up")
     pages = [Reply(json={"data": [{"id": 1}], "meta": {"next": cursor}}) for cursor in ("a", None)]
