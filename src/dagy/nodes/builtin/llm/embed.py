@@ -23,7 +23,7 @@ from dagy.nodes.builtin import official
 from dagy.nodes.builtin._batches import batches
 from dagy.nodes.builtin.llm.local_model import LocalModel
 from dagy.nodes.builtin.llm.replies import InputRefused
-from dagy.nodes.builtin.llm.session import Session
+from dagy.nodes.builtin.llm.session import Session, digest_of
 from dagy.nodes.builtin.llm.settings import LLM_EXTRA, RowSettings, ServerSettings
 from dagy.nodes.builtin.llm.texts import TEXTS_IN, Texts
 from dagy.nodes.typed import NodeConfig, TypedNode, setting
@@ -155,7 +155,8 @@ class LlmEmbed(TypedNode[EmbedConfig]):
 
         if len(work) == 1:  # the node's own result is all the journal that it needs
             return [embed(work[0])]
-        return [context.step(f"embed1:{number}", embed, batch) for number, batch in enumerate(work)]
+        how = [name, self.settings.pooling, self.settings.truncate]
+        return [context.step(f"embed2:{digest_of([how, batch])}", embed, batch) for batch in work]
 
     @staticmethod
     def _model_folder(context: ExecutionContext, name: str) -> Path | None:

@@ -30,6 +30,10 @@ _LONGEST_PAUSE_SECONDS: Final = 120
 _STEP_FORMAT: Final = "llm1"
 
 
+def digest_of(request: object) -> str:
+    return hashlib.sha256(json.dumps(request, default=str).encode()).hexdigest()[:16]
+
+
 class Session:
     """Use it in `async with`, which closes the clients that it opened."""
 
@@ -83,10 +87,9 @@ class Session:
             is_new = True
             return reply
 
-        digest = hashlib.sha256(json.dumps(request, default=str).encode()).hexdigest()[:16]
         # The slot is held until the reply is journalled, so a crash loses at most `concurrency` replies.
         async with self._slots:
-            reply = await self._context.astep(f"{_STEP_FORMAT}:{place}:{digest}", call)
+            reply = await self._context.astep(f"{_STEP_FORMAT}:{place}:{digest_of(request)}", call)
         self.usage["calls"] += 1
         self.usage["input_tokens"] += reply["input_tokens"]
         self.usage["output_tokens"] += reply["output_tokens"]
