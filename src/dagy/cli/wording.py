@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from datetime import datetime
 
 from dagy.store.runs import RunRow, RunState
@@ -24,6 +25,14 @@ COLOURS = {
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def spending(tokens: int, cost_usd: float | None) -> list[str]:
+    """The tokens and their cost, as far as there are any."""
+    spent = [counted(tokens, "token")] if tokens else []
+    if cost_usd:  # with at least two digits that are not 0
+        spent.append(f"${cost_usd:,.{max(2, 1 - math.floor(math.log10(cost_usd)))}f}")
+    return spent
 
 
 def duration(seconds: float) -> str:

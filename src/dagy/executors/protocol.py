@@ -15,7 +15,8 @@ from dagy.errors import DagyError
 if TYPE_CHECKING:
     from dagy.executors.arguments import Argument
     from dagy.nodes.exceptions import WaitKind
-    from dagy.values.codec import Codec
+    from dagy.nodes.prices import Pricing
+from dagy.values.codec import Codec
 
 _LONGEST_MESSAGE = 16_000
 
@@ -55,6 +56,7 @@ class RunFacts:
     environment: str
     params: Mapping[str, bytes]
     codec: Codec
+    pricing: Pricing = Pricing()  # noqa: RUF009
 
 
 @dataclass(slots=True, eq=False)
@@ -129,7 +131,8 @@ class Host(Protocol):
     def remember(self, key: str, value: bytes) -> None:
         """Returns once the step's result is committed."""
 
-    def add_usage(self, input_tokens: int, output_tokens: int) -> None: ...
+    def add_usage(self, input_tokens: int, output_tokens: int, *cost_usd: float) -> None:
+        """With the cost, if it is known."""
 
     def budget_spent(self) -> bool: ...
 

@@ -45,7 +45,7 @@ class FlowOptions(TypedDict, total=False):
     environment: str | None
     triggers: list[dict[str, Any]]
     fail_fast: bool
-    budget: dict[str, int]
+    budget: dict[str, Any]
     max_concurrent_runs: int
 
 

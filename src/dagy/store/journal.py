@@ -168,9 +168,10 @@ class TokensUsed(Entry, kinds="usage"):
     __slots__ = ()
     input_tokens: int = _detail(0)
     output_tokens: int = _detail(1)
+    cost_usd: float | None = _detail(2)  # absent if the model has no known price
 
-    def __new__(cls, path: str, attempt: int, at: float, input_tokens: int, output_tokens: int) -> Self:
-        return _new(cls, ("usage", path, attempt, at, (input_tokens, output_tokens)))
+    def __new__(cls, path: str, attempt: int, at: float, *used: float) -> Self:
+        return _new(cls, ("usage", path, attempt, at, used))
 
 
 class StepRecorded(Entry, kinds="step"):
