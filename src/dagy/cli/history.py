@@ -13,9 +13,10 @@ from dagy.cli.report import Report, node_row, show_error
 from dagy.cli.terminal import Terminal, cell
 from dagy.cli.values import brief, show_values
 from dagy.cli.wording import COLOURS, duration, local_time, run_state, shortened
-from dagy.engine.history import LogLine, NodeHistory
+from dagy.engine.history import NodeHistory
 from dagy.engine.paths import address_of
 from dagy.errors import DagyError
+from dagy.runs.views import LogLine
 from dagy.spec.problems import suggest
 from dagy.store.journal import Logged
 from dagy.store.runs import RunRow, RunState
@@ -163,9 +164,7 @@ def logs(
             for batch in _log_batches(store, run, follow)
         )
         if as_json:
-            terminal.document(
-                [{**line._asdict(), "at": _iso(line.at)} for batch in batches for line in batch]
-            )
+            terminal.documents({**line._asdict(), "at": _iso(line.at)} for batch in batches for line in batch)
             return
         printed = 0
         for batch in batches:
@@ -186,14 +185,15 @@ def _log_batches(store: Store, run: RunRow, follow: bool) -> Iterator[list[LogLi
     seen = 0
     while True:
         goes_on = follow and run_state(store.runs.get(run.id)) in ("running", "queued")
-        batch = []
+        batch, size = [], 0
         for entry in store.runs.read(run, seen):
             seen += 1
             if isinstance(entry, Logged):
-                batch.append(LogLine(entry.at, entry.path, entry.attempt, entry.level, entry.message))
-            if len(batch) == 1000:
+                batch.append(LogLine.of(entry))
+                size += len(entry.message)
+            if len(batch) == 1000 or size > 1 << 20:
                 yield batch
-                batch = []
+                batch, size = [], 0
         yield batch
         if not goes_on:
             return

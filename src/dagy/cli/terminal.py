@@ -6,6 +6,7 @@ import json
 import os
 import re
 import sys
+import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from functools import cached_property
@@ -130,6 +131,18 @@ class Terminal:
 
     def document(self, data: Any) -> None:
         self.write(json.dumps(data, allow_nan=False, indent=2 if self._stdout.isatty() else None) + "\n")
+
+    def documents(self, items: Iterable[Any]) -> None:
+        """`document` for a list that need not fit in memory. An error must leave no half of it."""
+        with tempfile.SpooledTemporaryFile(1 << 20, "w+") as spool:
+            between = ",\n " if self._stdout.isatty() else ", "
+            for number, item in enumerate(items):
+                spool.write(between * bool(number) + json.dumps(item, allow_nan=False))
+            spool.seek(0)
+            self.write("[")
+            while piece := spool.read(1 << 20):
+                self.write(piece)
+        self.write("]\n")
 
     def problems(self, problems: Sequence[Problem]) -> None:
         for problem in problems:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from dagy.engine.paths import address_of
 from dagy.engine.plan.bindings import Outputs
@@ -13,7 +13,6 @@ from dagy.nodes.execution import NodeState
 from dagy.store.journal import (
     Entry,
     Error,
-    Logged,
     NodeBegan,
     NodeChanged,
     NodeCompleted,
@@ -28,14 +27,6 @@ from dagy.store.journal import (
 
 _STATES = {state.value: state for state in NodeState}
 _UNFINISHED = (NodeState.QUEUED, NodeState.RUNNING, NodeState.RETRYING, NodeState.WAITING)
-
-
-class LogLine(NamedTuple):
-    at: float
-    path: str
-    attempt: int
-    level: str
-    message: str
 
 
 @dataclass(slots=True)
@@ -78,10 +69,9 @@ class NodeHistory:
 class History:
     """Feed it entries with `add`, at once or as they come; `entries` is how many it has had."""
 
-    detailed: bool = False  # keep inputs, each attempt and the logs too
+    detailed: bool = False  # keep inputs and each attempt too
     nodes: dict[str, NodeHistory] = field(default_factory=dict)
     steps: dict[str, dict[str, tuple[bytes, bytes]]] = field(default_factory=dict)  # of unfinished nodes
-    logs: list[LogLine] = field(default_factory=list)
     input_tokens: int = 0
     output_tokens: int = 0
     spenders: set[str] = field(default_factory=set)  # addresses of the nodes that have used tokens
@@ -106,8 +96,6 @@ class History:
                 self.input_tokens += entry.input_tokens
                 self.output_tokens += entry.output_tokens
                 self.spenders.add(address_of(path))
-            elif isinstance(entry, Logged) and self.detailed:
-                self.logs.append(LogLine(entry.at, path, entry.attempt, entry.level, entry.message))
         return self
 
     def _node_became(self, past: NodeHistory, entry: NodeChanged) -> None:

@@ -6,11 +6,12 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from functools import cached_property
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
-from dagy.engine.history import History, LogLine, NodeHistory
+from dagy.engine.history import History, NodeHistory
 from dagy.engine.plan.definitions import recorded_flow
 from dagy.nodes.execution import NodeState
+from dagy.store.journal import Logged
 from dagy.store.runs import RunRow, RunState
 from dagy.store.store import Store
 from dagy.values.codec import Codec
@@ -53,6 +54,18 @@ def run_document(run: RunRow, histories: Mapping[str, NodeHistory], codec: Codec
 
 def _moment(seconds: float | None) -> datetime | None:
     return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
+
+
+class LogLine(NamedTuple):
+    at: float
+    path: str
+    attempt: int
+    level: str
+    message: str
+
+    @classmethod
+    def of(cls, entry: Logged) -> LogLine:
+        return cls(entry.at, entry.path, entry.attempt, entry.level, entry.message)
 
 
 class NodeRecord:
@@ -154,9 +167,10 @@ class Run:
         """By node path, such as `fetch[3]` or `outer[1]/inner[0]/embed`. Read when first asked for."""
         return {path: NodeRecord(path, past, self._codec) for path, past in self._histories.items()}
 
-    @property
+    @cached_property
     def logs(self) -> list[LogLine]:
-        return self._history.logs
+        entries = islice(self._store.runs.read(self._row), self._entries)
+        return [LogLine.of(entry) for entry in entries if isinstance(entry, Logged)]
 
     @property
     def usage(self) -> dict[str, int]:

@@ -169,7 +169,6 @@ class RunViews:
         with followed.lock:
             history = followed.history
             history.add(self._store.runs.read(run, history.entries))
-            history.logs.clear()
             for path in list(history.nodes)[followed.indexed :]:
                 followed.by_address[address_of(path)].append(path)
             followed.indexed = len(history.nodes)

@@ -2,11 +2,10 @@
 
 import json
 import time
-from collections.abc import AsyncIterator
-from itertools import islice
+from collections.abc import AsyncIterator, Iterator
 from typing import Any, Final
 
-from starlette.concurrency import run_in_threadpool
+from starlette.concurrency import iterate_in_threadpool, run_in_threadpool
 
 from dagy.engine.paths import address_of
 from dagy.server.models.common import moment
@@ -28,7 +27,8 @@ from dagy.store.journal import (
 from dagy.store.run_reader import RunReader
 from dagy.store.runs import RunRow, RunState
 
-_BATCH: Final = 2_000
+_BATCH_CHARACTERS: Final = 128 << 10
+_PAGE_CHARACTERS: Final = 2 << 20  # of log lines
 _BUSY_POLL_SECONDS: Final = 0.1
 _IDLE_POLL_SECONDS: Final = 0.5
 _KEEP_ALIVE_SECONDS: Final = 15
@@ -51,35 +51,51 @@ def logs(runs: RunReader, run: RunRow, path: str | None, after: int, limit: int)
         if isinstance(line, Logged)
         and (path in (None, line.path, address_of(line.path)) or line.path.startswith(inside))
     )
-    found = list(islice(lines, limit + 1))
-    return Logs(items=found[:limit], next=found[limit - 1].id if len(found) > limit else None)
+    found: list[LogLine] = []
+    room = _PAGE_CHARACTERS
+    for line in lines:
+        if len(found) == limit or room <= 0:
+            return Logs(items=found, next=found[-1].id)
+        found.append(line)
+        room -= len(line.message)
+    return Logs(items=found, next=None)
 
 
 async def stream(runs: RunReader, listeners: RunListeners, run_id: str, after: int) -> AsyncIterator[str]:
-    def read(start: int) -> tuple[RunRow | None, int, str]:
-        run = runs.find(run_id)  # first: if it had ended by then, its journal is whole
-        entries = list(islice(runs.read(run, start), _BATCH)) if run else []
-        events = (
-            f"id: {n}\n{_event(entry)}"
-            for n, entry in enumerate(entries, start + 1)
-            if type(entry) is not StepRecorded
-        )
-        return run, len(entries), "".join(events)
+    """It reads no more until the client has taken a batch, so a stalled one holds only that."""
+
+    def batches(run: RunRow) -> Iterator[str]:
+        nonlocal after
+        events, size = [], 0
+        for entry in runs.read(run, after):
+            after += 1
+            if type(entry) is not StepRecorded:
+                events.append(f"id: {after}\n{_event(entry)}")
+                size += len(events[-1])
+            if size >= _BATCH_CHARACTERS:
+                yield "".join(events)
+                events, size = [], 0
+        if events:
+            yield "".join(events)
 
     yield "retry: 1000\n\n"
     spoke_at = time.monotonic()
     with listeners.about(run_id) as listener:
         while not listeners.closing:
             try:
-                run, count, text = await run_in_threadpool(read, after)
+                run = await run_in_threadpool(
+                    runs.find, run_id
+                )  # first: if it had ended, its journal is whole
+                async for text in iterate_in_threadpool(batches(run) if run else ()):
+                    if listeners.closing:
+                        return
+                    spoke_at = time.monotonic()
+                    yield text
             except StoreError:
                 return  # The client comes back with the last id that it saw.
-            after += count
-            if text or time.monotonic() - spoke_at > _KEEP_ALIVE_SECONDS:
+            if time.monotonic() - spoke_at > _KEEP_ALIVE_SECONDS:
                 spoke_at = time.monotonic()
-                yield text or ":\n\n"
-            if count == _BATCH:
-                continue
+                yield ":\n\n"
             if run is None or run.state.ended:
                 yield _message("end", {"state": run and run.state.value})  # no entry, and so no id
                 return
