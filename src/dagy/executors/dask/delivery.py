@@ -79,6 +79,7 @@ def fit(delivery: Delivery, sources: Mapping[str, bytes], scratch: Path) -> Parc
         mirror = str(scratch / "dagy-sources" / delivery.digest)
         write_mirror(sources, Path(mirror))
     theirs = [mirror + entry for entry in parcel.imports.path if is_user_path(entry)]
-    imports = Imports((*theirs, *map(os.path.abspath, sys.path)), parcel.imports.folders, mirror)
+    snapshot = parcel.imports.snapshot and Path(f"{mirror}{parcel.imports.snapshot}")
+    imports = Imports((*theirs, *map(os.path.abspath, sys.path)), parcel.imports.folders, mirror, snapshot)
     cwd = parcel.cwd if os.path.isdir(parcel.cwd) else os.getcwd()
     return replace(parcel, imports=imports, cwd=cwd, environment=dict(os.environ))

@@ -2,6 +2,7 @@
 
 A module is taken if its name is a word in the work or in a file already taken, and a package is taken
 whole. That covers imports inside functions, and never walks a folder that nothing mentions.
+A deployment sends just what it froze.
 """
 
 from __future__ import annotations
@@ -20,6 +21,7 @@ from dagy.executors.process.parcel import Imports
 from dagy.executors.process.project import loaded_files
 from dagy.fingerprints.user_code import is_user_path
 from dagy.nodes.exceptions import PermanentError
+from dagy.spec.importing.frozen import INDEX_FILE, Index, copy_in
 
 SIZE_LIMIT = 64 << 20
 _WORD = re.compile(rb"[\w\x80-\xff]+")
@@ -34,6 +36,10 @@ class Sources:
         self._words: set[bytes] = set()
         self._unmentioned: defaultdict[bytes, list[Path]] = defaultdict(list)
         self._opened: set[Path] = set()
+        if (snapshot := imports.snapshot) and (frozen := Index.of(snapshot).files):
+            copies = [snapshot / INDEX_FILE, *(copy_in(snapshot, file) for file in frozen)]
+            self.files = {str(copy): copy.read_bytes() for copy in copies}
+            return
         roots = [Path(root) for root in {*imports.folders, *imports.path} if is_user_path(root)]
         self._take([entry for root in roots for entry in self._open(root)])
         # A value that arrives may be of a class from any module that is loaded here.

@@ -19,6 +19,7 @@ from dagy.executors.process.channel import ask_owner
 from dagy.executors.process.pickling import CodePickler
 from dagy.executors.protocol import Call, Host, RunFacts, Work
 from dagy.nodes.exceptions import PermanentError
+from dagy.spec.importing.frozen import snapshot_in_use
 from dagy.store.secrets import KeySource
 from dagy.values import classes
 
@@ -34,6 +35,7 @@ class Imports:
     path: tuple[str, ...]
     folders: tuple[str, ...]  # the flow's, then the others that its modules come from
     mirror: str = ""  # see `pickling.mirror`
+    snapshot: Path | None = None  # of the deployment that the run belongs to
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ def parcel_for(work: Work, run: RunFacts) -> Parcel:
         raise _unpicklable(work.target, error) from None
     code += pickler.dumps(dict(pickler.classes))
     folders = dict.fromkeys(map(str, [work.folder, *sorted(pickler.roots)]))
-    imports = Imports(tuple(map(os.path.abspath, sys.path)), tuple(folders))
+    imports = Imports(tuple(map(os.path.abspath, sys.path)), tuple(folders), snapshot=snapshot_in_use())
     level = logging.getLogger().level
     return Parcel(uuid.uuid4().hex, code, work.timeout, imports, os.getcwd(), dict(os.environ), level)
 

@@ -31,6 +31,7 @@ from dagy.executors.process.parcel import Parcel
 from dagy.executors.process.supervisor import fork_supervised
 from dagy.executors.protocol import Call, Done, Failed, Outcome
 from dagy.executors.work import aperform, perform
+from dagy.spec.importing.frozen import use_snapshot
 from dagy.values import classes
 from dagy.values.codec import Codec
 
@@ -131,6 +132,7 @@ def _enter(parcel: Parcel) -> None:
     """Take on the owner's surroundings, undoing whatever the last attempt did to them."""
     imports = parcel.imports
     pickling.mirror = imports.mirror
+    use_snapshot(imports.snapshot)
     sys.path[:] = [*imports.path, imports.mirror + imports.folders[0]]
     os.chdir(parcel.cwd)
     if dict(os.environ) != parcel.environment:
