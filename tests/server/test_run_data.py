@@ -204,3 +204,21 @@ def test_a_deeply_nested_value_is_shown(server, api):
     run = api.run(saved(api, f"nodes: {{a: {{call: '{module}:nest'}}}}\noutputs: {{v: '${{{{ a }}}}'}}"))
     assert json.dumps(run["outputs"]["v"]).count("[") == 99
     assert api.get(f"/runs/{run['run_id']}/details").is_success
+
+
+def test_a_long_log_comes_in_pages_and_long_values_are_fetched_when_asked_for(server, api):
+    server.write(
+        "loud.py",
+        "def shout(text):\n    for n in range(100):\n        print(n, text)\n    return text.upper()",
+    )
+    text = "x" * 30_000
+    run = api.run(saved(api, f"nodes: {{a: {{call: 'loud:shout', inputs: {{text: {text}}}}}}}"))
+    place = f"/runs/{run['run_id']}"
+
+    first = api.ok("GET", f"{place}/logs")
+    rest = api.ok("GET", f"{place}/logs", params={"after": first["next"]})
+    lines = [line["message"] for line in first["items"] + rest["items"]]
+    assert rest["next"] is None and lines == [f"{n} {text}" for n in range(100)]
+    assert [data["message"] for _, kind, data in api.events(run["run_id"]) if kind == "log"] == lines
+    assert api.get(f"{place}/download?path=a&side=input&port=text").text == text
+    assert api.get(f"{place}/download?path=a&port=output").text == text.upper()

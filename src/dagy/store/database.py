@@ -85,8 +85,8 @@ class Database(Protocol):
 
 
 @repeatable
-def migrate(database: Database, place: str) -> None:
-    """Bring the schema up to this release's, one numbered file at a time."""
+def migrate(database: Database, place: str, follow_ups: dict[int, Callable[[Database], None]]) -> None:
+    """Bring the schema up to this release's, one numbered file at a time. Follow-ups do what SQL cannot."""
     files = {int(file.name.partition("_")[0]): file for file in _MIGRATIONS.glob("*.sql")}
     if _applied(database) == files.keys():
         return
@@ -102,6 +102,8 @@ def migrate(database: Database, place: str) -> None:
             for statement in files[version].read_text(encoding="utf-8").split(";\n"):
                 if statement.strip():
                     database.execute(statement)
+            if version in follow_ups:
+                follow_ups[version](database)
             database.execute("INSERT INTO migrations (version) VALUES (?)", (version,))
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from dagy.store.database import Database
 from dagy.store.journal import Entry, unpack_entries, unpack_values
+from dagy.store.journal_rows import read_entries
 from dagy.store.run_meta import DEFAULT_ENVIRONMENT, RunMeta
 from dagy.store.runs import (
     DEFAULT_ORG,
@@ -18,7 +19,7 @@ from dagy.store.runs import (
 )
 
 SPAN = 1 << 32  # journal positions for one run
-_PAGE = 500  # commits read at a time
+_PAGE = 500  # runs read at a time
 _COLUMNS = (
     "id, flow, params, org, parent, meta, state, num, token, definition, owner, lease_until - {now}, "
     "crashes, cancel_requested, wake_at, created_at, started_at, ended_at, error, outputs, queue_priority"
@@ -142,17 +143,7 @@ class RunReader:
         if start:
             sql = "SELECT MAX(position) FROM journal WHERE position BETWEEN ? AND ?"
             position = self._db.query(sql, (first, min(first + start, end - 1)))[0][0] or first
-        while True:
-            commits = self._db.query(
-                "SELECT position, entries FROM journal WHERE position >= ? AND position < ? "
-                "ORDER BY position LIMIT ?",
-                (position, end, _PAGE),
-            )
-            for at, data in commits:
-                yield from unpack_entries(data)[max(0, first + start - at) :]
-            if len(commits) < _PAGE:
-                return
-            position = commits[-1][0] + 1
+        yield from read_entries(self._db, first + start, end, position)
 
     def answers(self, run: RunRow) -> dict[tuple[str, int], bytes | None]:
         found = self._db.query("SELECT path, attempt, value FROM signals WHERE run = ?", (run.num,))

@@ -11,6 +11,7 @@ from typing import Any
 from dagy.store import owners
 from dagy.store.database import repeatable
 from dagy.store.journal import Entry, RunChanged, pack_entries, pack_values
+from dagy.store.journal_rows import ROW_BYTES, split_commit
 from dagy.store.run_reader import SPAN, RunReader, select_runs
 from dagy.store.runs import (
     Claim,
@@ -121,15 +122,23 @@ class RunTable(RunReader):
         An owner that gave up on an append which did land has lost count. It may not overwrite that commit
         (unless it is empty, which takes one byte), and must claim the run again.
         """
-        run = claim.run
+        data = pack_entries(entries)
+        if len(data) <= ROW_BYTES:
+            self._insert_row(claim.run, claim.entries, data)
+        else:
+            with self._db.transaction():
+                for number, row in split_commit(data):
+                    self._insert_row(claim.run, claim.entries + number, row)
+        claim.entries += len(entries)
+
+    def _insert_row(self, run: RunRow, first: int, data: bytes) -> None:
         if not self._db.execute(
             "INSERT INTO journal (position, entries) SELECT ?, ? FROM runs WHERE num = ? AND token = ? "
             "AND id = ? {share} ON CONFLICT (position) DO UPDATE SET entries = excluded.entries "
             "WHERE journal.entries = excluded.entries OR length(journal.entries) = 1",
-            (run.num * SPAN + claim.entries, pack_entries(entries), run.num, run.token, run.id),
+            (run.num * SPAN + first, data, run.num, run.token, run.id),
         ):
             raise _lost(run)
-        claim.entries += len(entries)
 
     @repeatable
     def renew(self, claim: Claim) -> None:

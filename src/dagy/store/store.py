@@ -14,6 +14,7 @@ from dagy.store.custom_nodes import CustomNodeTable
 from dagy.store.database import Database, StoreError, migrate, repeatable
 from dagy.store.deployments import DeploymentTable
 from dagy.store.folders import home, make_private
+from dagy.store.journal_rows import split_long_rows
 from dagy.store.queue import RunQueue
 from dagy.store.run_blobs import RunBlobs
 from dagy.store.run_table import RunTable
@@ -35,7 +36,7 @@ class Store:
         self.address = address
         """What another process passes to `open_store`. It may hold a password."""
         self.database, self.folder, place = _connect(address, sync)
-        migrate(self.database, place)
+        migrate(self.database, place, {5: split_long_rows})
         self._check_value_format(place)
         # The id names this store's part of a blob folder, so that pruning it cannot harm another store's.
         self.blobs = _open_blobs(self.folder, self._setting("id", os.urandom(6).hex()), sync)

@@ -28,6 +28,7 @@ from dagy.server.models.runs import (
     Usage,
     Waiting,
 )
+from dagy.server.run_views.outlines import outlined, restored
 from dagy.spec.document import to_document
 from dagy.spec.problems import suggest
 from dagy.store.runs import RunRow
@@ -84,7 +85,7 @@ class RunViews:
         return Page(items=list(map(summary, runs)), total=self._store.runs.count(**wanted))
 
     def document(self, run: RunRow) -> RunDocument:
-        histories = node_histories(self._store, run, History().add(self._store.runs.read(run)))
+        histories = node_histories(self._store, run, History().add(outlined(self._store.runs.read(run), 0)))
         return RunDocument.model_validate(run_document(run, histories, self._store.codec()))
 
     def is_sleeping(self, run: RunRow) -> bool:
@@ -110,11 +111,11 @@ class RunViews:
             return RunDetails(
                 **dict(summary(run)),
                 document=to_document(recorded_flow(self._store, run, masked=True)),
-                params=self._previews(run.params),
-                outputs=self._previews(run.outputs),
+                params=self._previews(run, run.params),
+                outputs=self._previews(run, run.outputs),
                 usage=Usage(input_tokens=history.input_tokens, output_tokens=history.output_tokens),
                 reruns=self._store.runs.reruns(run),
-                waiting=[self._waiting(path, past) for path, past in waits[:MAX_PAGE]],
+                waiting=[self._waiting(run, path, past) for path, past in waits[:MAX_PAGE]],
                 nodes={path: _totals(unmentioned, [path]) for path in unmentioned} | nodes,
                 last_event_id=history.entries,
             )
@@ -140,10 +141,10 @@ class RunViews:
             return NodeDetails.model_validate(
                 _record(path, past)
                 | {
-                    "inputs": self._previews(past.inputs or {}),
-                    "outputs": self._previews(past.outputs or {}),
+                    "inputs": self._previews(run, past.inputs or {}),
+                    "outputs": self._previews(run, past.outputs or {}),
                     "history": _attempts(past),
-                    "waiting": self._waiting(path, past)
+                    "waiting": self._waiting(run, path, past)
                     if past.wait and past.state is NodeState.WAITING
                     else None,
                 }
@@ -161,23 +162,24 @@ class RunViews:
             raise Refusal(
                 404, f"There is no {side} '{port}'. {suggest(port, values, 'It has none yet.')}", field="port"
             )
-        return self._store.codec().view(values[port])
+        return self._store.codec().view(restored(values[port], self._store.runs, run))
 
     @contextmanager
     def _following(self, run: RunRow) -> Iterator[_Followed]:
         followed = self._followed(run.num)
         with followed.lock:
             history = followed.history
-            history.add(self._store.runs.read(run, history.entries))
+            history.add(outlined(self._store.runs.read(run, history.entries), history.entries))
             for path in list(history.nodes)[followed.indexed :]:
                 followed.by_address[address_of(path)].append(path)
             followed.indexed = len(history.nodes)
             yield followed
 
-    def _previews(self, values: Mapping[str, bytes]) -> dict[str, Any]:
+    def _previews(self, run: RunRow, values: Mapping[str, bytes]) -> dict[str, Any]:
         shown = {}
-        for name, data in values.items():
+        for name, value in values.items():
             try:
+                data = restored(value, self._store.runs, run)
                 shown[name] = self._large_preview(data) if has_blobs(data) else self._preview(data)
             except DagyError as error:  # One value that is gone must not hide the rest of the run.
                 shown[name] = f"… {error}"
@@ -186,9 +188,9 @@ class RunViews:
     def _preview(self, data: bytes) -> Any:
         return preview(self._store.codec().view(data))
 
-    def _waiting(self, path: str, past: NodeHistory) -> Waiting:
+    def _waiting(self, run: RunRow, path: str, past: NodeHistory) -> Waiting:
         assert past.wait is not None
-        shown, message = self._previews({"": past.wait.details})[""], None
+        shown, message = self._previews(run, {"": past.wait.details})[""], None
         if past.wait.kind == "approval" and isinstance(shown, dict):
             message, shown = shown.get("message"), shown.get("input")
         return Waiting(

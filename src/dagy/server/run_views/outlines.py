@@ -1,12 +1,12 @@
 """A journal without its long values, for views that stay in memory. Each leaves a note of where it is."""
 
 import struct
-from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+from collections.abc import Iterable, Iterator
 from typing import Any, Final
 
-from dagy.server.errors import Refusal
 from dagy.store.journal import Entry
+from dagy.store.run_reader import RunReader
+from dagy.store.runs import RunNotFound, RunRow
 
 _LONG: Final = 256
 _NOTE: Final = struct.Struct("!cII")  # a mark, the entry's number, and the value's among those of the entry
@@ -32,10 +32,10 @@ def _swapped(part: Any, notes: dict[bytes, bytes]) -> Any:
     return notes.get(part, part) if isinstance(part, bytes) else part
 
 
-def restored(value: bytes, read_from: Callable[[int], Iterator[Entry]]) -> bytes:
+def restored(value: bytes, runs: RunReader, run: RunRow) -> bytes:
     if not value.startswith(_MARK):
         return value
     _, number, index = _NOTE.unpack(value)
-    for entry in islice(read_from(number), 1):
-        return list(entry.values())[index]  # type: ignore[no-any-return]
-    raise Refusal(404, "The run has been pruned.", field="run_id")
+    if (entry := next(runs.read(run, number), None)) is None:
+        raise RunNotFound(f"Run {run.id} has just been pruned.")
+    return bytes(list(entry.values())[index])
