@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from dagy.errors import DagyError
+from dagy.nodes.prices import Pricing
 
 if TYPE_CHECKING:
     from dagy.executors.arguments import Argument
     from dagy.nodes.exceptions import WaitKind
-    from dagy.nodes.prices import Pricing
 from dagy.values.codec import Codec
 
 _LONGEST_MESSAGE = 16_000
