@@ -16,7 +16,7 @@ from dagy.nodes.prices import Pricing
 if TYPE_CHECKING:
     from dagy.executors.arguments import Argument
     from dagy.nodes.exceptions import WaitKind
-from dagy.values.codec import Codec
+    from dagy.values.codec import Codec
 
 _LONGEST_MESSAGE = 16_000
 
