@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self, Unpack
 
 from dagy.sdk.options import NodeOptions, check_options
-from dagy.sdk.refs import FlowDefinitionError, Ref
+from dagy.sdk.refs import USE_DURABLE, FlowDefinitionError, Ref
 from dagy.sdk.tracing import Trace
 from dagy.spec.model import NodeSpec
 
@@ -34,6 +34,12 @@ class NodeMaker(ABC):
         adjusted = copy.copy(self)
         adjusted.node_options = {**self.node_options, **options}
         return adjusted
+
+    def submit(self, /, *args: Any, **kwargs: Any) -> Any:
+        raise FlowDefinitionError(
+            f"{self.__name__}.submit() works only in a durable flow. In a graph, independent calls already "
+            f"run together: drop the `.submit`. {USE_DURABLE}"
+        )
 
     def _inputs(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         names = self._positional()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import inspect
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -15,11 +16,15 @@ from dagy.engine.plan.compiler import compile_plan
 from dagy.engine.plan.model import Plan
 from dagy.nodes.registry import node_registry
 from dagy.sdk.options import FlowOptions
-from dagy.sdk.refs import FlowDefinitionError, Ref
+from dagy.sdk.pitfalls import CODES, pitfalls
+from dagy.sdk.refs import USE_DURABLE, FlowDefinitionError, Ref, refs_in
 from dagy.sdk.tracing import Trace, inside
 from dagy.spec.model import UNSET, FlowSpec, NodeSpec, ParamSpec
 from dagy.spec.ports import Port, ports_of
+from dagy.spec.problems import Problem
+from dagy.values.shapes import is_instance
 
+warned: set[Problem] = set()
 _being_traced: ContextVar[tuple[object, ...]] = ContextVar("dagy_flows_being_traced", default=())
 
 
@@ -29,9 +34,17 @@ class Graph:
     returns: Any  # the shape of the flow's result: dict, None, or the type of one value
     _plans: dict[int, Plan] = field(default_factory=dict)  # by how often node classes had been replaced
 
+    def warn(self) -> None:
+        """Log, once in a process, where the flow's function misleads."""
+        for problem in self.spec.warnings:
+            if problem.code in CODES and problem not in warned:
+                warned.add(problem)
+                logging.getLogger("dagy").warning("%s", problem)
+
     def plan(self) -> Plan:
         plan = self._plans.get(node_registry.replacements)
         if plan is None:
+            self.warn()
             with _collector_paused():
                 plan = compile_plan(self.spec)
             self._plans.clear()
@@ -54,10 +67,10 @@ def _collector_paused() -> Iterator[None]:
 def trace_flow(function: Callable[..., Any], settings: FlowOptions) -> Graph:
     if function in _being_traced.get():
         raise FlowDefinitionError(
-            f"Flow '{function.__name__}' calls itself, so its graph has no end. Use dagy.loop."
+            f"Flow '{function.__name__}' calls itself, so its graph has no end. Use dagy.loop. {USE_DURABLE}"
         )
     described: Any = {"name": function.__name__, "description": inspect.getdoc(function) or "", **settings}
-    spec = FlowSpec(**described, file=source_file(function))
+    spec = FlowSpec(**described, file=_source_file(function))
     trace = Trace(spec, spec.nodes)
     args, kwargs = _parameters(function, trace)
     token = _being_traced.set((*_being_traced.get(), function))
@@ -66,8 +79,13 @@ def trace_flow(function: Callable[..., Any], settings: FlowOptions) -> Graph:
             result = function(*args, **kwargs)
             if inspect.iscoroutine(result):
                 result = _finish(result, spec.name)
+    except ValueError as error:
+        _refuse_model_of_references(error)
+        raise
     finally:
         _being_traced.reset(token)
+    inner = [problem for _, node, _ in spec.walk() if node.flow for problem in node.flow.warnings]
+    spec.warnings = list(dict.fromkeys([*pitfalls(function), *inner]))
     if result is None:
         return Graph(spec, None)
     outputs = trace.setting(result, f"The result of flow '{spec.name}'", dead_is_null=True)
@@ -80,7 +98,13 @@ def trace_flow(function: Callable[..., Any], settings: FlowOptions) -> Graph:
     return Graph(spec, result._annotation if type(result) is Ref else Any)
 
 
-def source_file(function: Callable[..., Any]) -> Path | None:
+def _refuse_model_of_references(error: Any) -> None:
+    if is_instance(error, "pydantic_core", "ValidationError"):
+        for ref in refs_in([fault["input"] for fault in error.errors() if fault["type"] != "missing"]):
+            ref._refuse(f"put into a {error.title}", "Build that in a task.")
+
+
+def _source_file(function: Callable[..., Any]) -> Path | None:
     file = Path(inspect.unwrap(function).__code__.co_filename)
     return file.absolute() if file.is_file() else None
 
@@ -119,5 +143,5 @@ def _finish(coroutine: Any, name: str) -> Any:
     coroutine.close()
     raise FlowDefinitionError(
         f"Flow '{name}' awaits something that is not a task. A flow only builds the graph: move that "
-        "call into a task. Independent tasks already run together, without asyncio.gather."
+        f"call into a task. Independent tasks already run together, without asyncio.gather. {USE_DURABLE}"
     )

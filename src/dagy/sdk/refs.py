@@ -7,8 +7,10 @@ from collections.abc import Generator, Iterator
 from typing import Any, NoReturn, get_args, get_origin
 
 from dagy.errors import DagyError
+from dagy.values.shapes import fields_of
 
 SCALARS = (type(None), bool, int, float)
+USE_DURABLE = "Or mark the flow @dagy.durable, in which calls run at once and give real values."
 
 
 class FlowDefinitionError(DagyError, TypeError):
@@ -84,18 +86,21 @@ class Ref:
     def __format__(self, _: str) -> str:
         return str(self)
 
+    def __call__(self, *_: Any, **__: Any) -> NoReturn:
+        self._refuse("called", "Pass the result itself to a task, with no `.result()` or other method.")
+
     def _computed(self, *_: Any, **__: Any) -> NoReturn:
         self._refuse("computed with", 'Write `dagy.expr("n > 100", n=value)`, or pass it to a task.')
 
     __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __contains__ = _computed
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _computed
     __floordiv__ = __mod__ = __neg__ = __and__ = __or__ = __invert__ = _computed
-    __call__ = __len__ = __index__ = __float__ = __fspath__ = _computed
+    __len__ = __index__ = __float__ = __fspath__ = _computed
     __hash__ = object.__hash__
 
     def _refuse(self, use: str, fix: str) -> NoReturn:
         raise FlowDefinitionError(
-            f"`{self._source}` has no value until the flow runs, so it cannot be {use}. {fix}"
+            f"`{self._source}` has no value until the flow runs, so it cannot be {use}. {fix} {USE_DURABLE}"
         )
 
     def __repr__(self) -> str:
@@ -103,14 +108,16 @@ class Ref:
 
 
 def refs_in(value: Any) -> Iterator[Ref]:
-    if type(value) is Ref:
-        yield value
-    elif isinstance(value, list | tuple | set | frozenset):
-        for item in value:
-            yield from refs_in(item)
-    elif isinstance(value, dict):
-        for pair in value.items():
-            yield from refs_in(pair)
+    pending, seen = [value], set()
+    for value in pending:
+        if type(value) is Ref:
+            yield value
+        elif type(value) not in SCALARS and type(value) is not str and id(value) not in seen:
+            seen.add(id(value))
+            if isinstance(value, list | tuple | set | frozenset):
+                pending += value
+            elif fields := fields_of(value):
+                pending += *fields, *fields.values()
 
 
 def source_of(value: Any, dead_is_null: bool = False) -> str:
@@ -129,6 +136,7 @@ def source_of(value: Any, dead_is_null: bool = False) -> str:
         pairs = (f"{source_of(key)}: {source_of(item, dead_is_null)}" for key, item in value.items())
         return f"{{{', '.join(pairs)} }}"
     raise FlowDefinitionError(
-        f"A {kind.__name__} cannot be part of an expression, or sit beside references in a tuple. "
-        "Put the references in a list or a dict with text keys, or build the value in a task."
+        f"A {kind.__name__} cannot hold references, be part of an expression, or sit beside references in "
+        f"a tuple. Put the references in a list or a dict with text keys, or build the value in a task. "
+        f"{USE_DURABLE}"
     )
