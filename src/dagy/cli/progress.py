@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from dagy.cli.terminal import Terminal, aligned, cell, text
 from dagy.cli.wording import COLOURS, counted, duration, local_time, shortened
 from dagy.engine.plan.definitions import recorded_flow
+from dagy.executors.context import current_attempt
 from dagy.store.journal import Entry, Logged, NodeCompleted, NodeRetrying, NodeWaiting, TokensUsed
 from dagy.store.store import Store
 
@@ -49,7 +50,8 @@ class _Warnings(logging.Handler):
         self._terminal = terminal
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._terminal.warn(record.getMessage())
+        if current_attempt.get() is None:  # or else it is shown as part of the run's log
+            self._terminal.warn(record.getMessage())
 
 
 class Progress:

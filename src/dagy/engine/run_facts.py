@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
+from hashlib import sha256
 
 from dagy.engine.plan.model import Plan
 from dagy.engine.run_values import RunValues
 from dagy.executors.protocol import RunFacts
 from dagy.store.runs import RunRow
 from dagy.store.secrets import from_environment
-from dagy.store.store import Store
+from dagy.store.store import Store, open_store
 from dagy.values.codec import Codec
 
 
@@ -23,11 +25,14 @@ def run_codec(store: Store, literal_secrets: Iterable[str] = ()) -> Codec:
 
 def facts_of(store: Store, run: RunRow, plan: Plan) -> tuple[RunFacts, RunValues]:
     codec = run_codec(store, plan.definition.secrets)
+    codec.masker.join(sha256(repr((store.address, run.org)).encode()).hexdigest())
     fetched: dict[str, str] = {}
+    pid = os.getpid()
 
     def secret(name: str) -> str | None:
         if name not in fetched:
-            if (value := store.secrets.get(run.org, name)) is None:
+            here = store if pid == os.getpid() else open_store(store.address)  # A task may have forked.
+            if (value := here.secrets.get(run.org, name)) is None:
                 return None
             codec.masker.add(value)
             fetched[name] = value

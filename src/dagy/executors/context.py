@@ -22,6 +22,8 @@ class RunningAttempt(Recorder):
         self.inputs: dict[str, Any] = {}
         self.built: ExecutionContext | None = None
         self.unfinished_lines: dict[str, str] | None = None  # printed text, by stream
+        self.relay: Any = None  # of what its forks print: see `forking.py`
+        self.is_forked = False
 
     @property
     def context(self) -> ExecutionContext:
@@ -54,7 +56,7 @@ class RunningAttempt(Recorder):
         value = in_own_store(self.host.secret, name)
         if value is None:
             raise KeyError(name)
-        self.call.run.codec.masker.add(value)
+        self.call.run.codec.masker.share(value)
         return value
 
     def log(self, level: str, message: str) -> None:

@@ -9,10 +9,10 @@ from typing import Any
 
 from dagy.errors import DagyError
 from dagy.executors.arguments import realize
-from dagy.executors.capture import finish_lines
 from dagy.executors.context import RunningAttempt, current_attempt
 from dagy.executors.failures import OwnStoreError, outcome_of
 from dagy.executors.protocol import Call, Done, Failed, Host, Outcome, Work
+from dagy.executors.streams import finish_output
 from dagy.nodes.base import BlockingNode, FlowNode
 from dagy.nodes.exceptions import PermanentError
 from dagy.nodes.execution import ExecutionResult
@@ -55,8 +55,8 @@ def perform(call: Call, host: Host) -> Outcome:
     except BaseException as error:
         return outcome_of(error, call.run.codec)
     finally:
-        if attempt.unfinished_lines:
-            finish_lines(attempt)
+        if attempt.unfinished_lines or attempt.relay:
+            finish_output(attempt)
         current_attempt.reset(token)
 
 
@@ -85,7 +85,7 @@ async def aperform(call: Call, host: Host) -> Outcome:
     except BaseException as error:
         return outcome_of(error, call.run.codec)
     finally:
-        finish_lines(attempt)
+        finish_output(attempt)
         current_attempt.reset(token)
 
 

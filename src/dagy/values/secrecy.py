@@ -43,8 +43,11 @@ class Masker:
     listeners: ClassVar[list[Callable[[str], None]]] = []  # hear of a secret before any code can print it
 
     def __init__(self, group: str | None = None) -> None:
-        self.group = group
         self._own: dict[str, _Spellings] = {}
+        self.join(group)
+
+    def join(self, group: str | None) -> None:
+        self.group = group
         self._shared = {} if group is None else _groups.setdefault(group, {})
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -15,17 +15,16 @@ from dagy.engine.reuse.lookup import Reuse
 from dagy.engine.runtime.ledger import Ledger
 from dagy.engine.runtime.slots import Pool, Slots
 from dagy.executors.arguments import Argument, Secret, parts
-from dagy.executors.capture import echo
 from dagy.executors.context import current_attempt
 from dagy.executors.protocol import Call
+from dagy.executors.streams import echo
 from dagy.store.database import StoreError
 from dagy.store.journal import Entry, Logged, StepRecorded, TokensUsed
 from dagy.values.codec import pack
-from dagy.values.secrecy import Masker
+from dagy.values.secrecy import MASK
 
 _MOST_LOG_LINES = 100_000  # for one attempt
 _LONGEST_LOG_LINE = 65_536
-_SHORTEST_SECRET_LINE = 8  # a shorter one, such as a JSON key file's `}`, would mask ordinary text
 _SHORT_INPUT_BYTES = 256
 _SECRET = pack("***")
 _REMOTE = pack("(a large value, worked out on the worker)")
@@ -49,16 +48,6 @@ class RunEffects:
         self.slots = Slots(ledger, caller.lent_slots() if isinstance(caller, AttemptHost) else {})
         self._budget = budget
         self._long_inputs: set[bytes] = set()
-        self._secret_lines = Masker()
-
-    def mask_log(self, text: str) -> str:
-        """Output is logged a line at a time, so each line of a longer secret is masked too. Needs no lock."""
-        masker = self.values.codec.masker
-        for secret in masker.secrets:
-            for line in secret.split("\n") if "\n" in secret else ():
-                if len(line.strip()) >= _SHORTEST_SECRET_LINE:
-                    self._secret_lines.add(line.strip())
-        return self._secret_lines.mask(masker.mask(text))
 
     def budget_spent(self) -> bool:
         return self._budget is not None and self.tokens >= self._budget
@@ -94,7 +83,7 @@ class AttemptHost:
 
     def log(self, level: str, message: str) -> None:
         effects = self._effects
-        text = effects.mask_log(message)
+        text = effects.values.codec.masker.mask(message, in_lines=True)
         if effects.echoes and level in ("stdout", "stderr"):
             echo(level, text)
         self._lines += 1
@@ -109,20 +98,29 @@ class AttemptHost:
 
     def recall(self, key: str) -> bytes | None:
         job, identity = self._job, self._call.identity
-        recorded = self._effects.steps.get(job.path, {}).get(key)
-        if recorded is not None and recorded[0][CODE.stop :] == identity:  # `resume` keeps it under new code
-            return recorded[1]
-        value = self._effects.reuse.earlier_step(job, key, self._call.key[CODE] + identity)
-        if value is not None:
-            with self._effects.ledger.lock:
-                self._write(
-                    StepRecorded, self._call.key[CODE] + identity, key, value
-                )  # for a rerun of this rerun
-        return value
+        # Which text is a secret may not be known yet, or may not have been when the step was recorded.
+        names = key, self._hidden(key)
+        for recorded in filter(None, map(self._effects.steps.get(job.path, {}).get, names)):
+            if recorded[0][CODE.stop :] == identity:  # `resume` keeps it under new code
+                return recorded[1]
+        identity = self._call.key[CODE] + identity
+        for name in names:
+            if (value := self._effects.reuse.earlier_step(job, name, identity)) is not None:
+                with self._effects.ledger.lock:  # for a rerun of this rerun
+                    self._write(StepRecorded, identity, self._step_name(key), value)
+                return value
+        return None
+
+    def _step_name(self, key: str) -> str:
+        return key if self._effects.values.codec.masker.mask(key, in_lines=True) == key else self._hidden(key)
+
+    def _hidden(self, key: str) -> str:
+        salted = self._call.identity + key.encode(errors="surrogatepass")
+        return MASK + blake2b(salted, digest_size=16).hexdigest()
 
     def remember(self, key: str, value: bytes) -> None:
         ledger, committed = self._effects.ledger, threading.Event()
-        identity = self._call.key[CODE] + self._call.identity
+        identity, key = self._call.key[CODE] + self._call.identity, self._step_name(key)
         with ledger.lock:
             if self.is_cancelled():
                 return

@@ -7,11 +7,11 @@ from __future__ import annotations
 
 import os
 import pickle
-import threading
 from multiprocessing.connection import Connection
 from typing import Any
 
 from dagy.errors import DagyError
+from dagy.forks import ForkSafeLock
 from dagy.values.secrecy import Masker
 
 
@@ -23,8 +23,8 @@ class Channel:
     def __init__(self, connection: Connection, stdout: Connection, stderr: Connection) -> None:
         self.connection = connection
         self.streams = {"stdout": stdout, "stderr": stderr}
-        self.sending = threading.Lock()
-        self.asking = threading.Lock()
+        self.sending = ForkSafeLock()
+        self.asking = ForkSafeLock()
 
 
 class RemoteHost:
@@ -39,7 +39,9 @@ class RemoteHost:
     def ask(self, method: str, *arguments: Any) -> Any:
         with self._channel.asking:
             if not self._send(method, arguments, True):
-                raise DagyError("The attempt has ended, so its context can no longer be used.")
+                raise DagyError(
+                    "The attempt has ended, or this is a fork of it, so its context cannot be used."
+                )
             result, problem = pickle.loads(self._channel.connection.recv_bytes())
         if problem is not None:
             raise DagyError(problem)

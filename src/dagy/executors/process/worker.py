@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from multiprocessing.connection import Connection
 from types import FunctionType
 from typing import TextIO
@@ -22,8 +22,7 @@ from typing import TextIO
 import cloudpickle
 import loky.process_executor
 
-from dagy.executors.capture import capturing
-from dagy.executors.context import current_attempt
+from dagy.executors.capture import logging_to_runs
 from dagy.executors.failures import failure_of
 from dagy.executors.process import pickling, project
 from dagy.executors.process.channel import Channel, RemoteHost, SharedMasker, ask_owner
@@ -94,7 +93,7 @@ class _Worker:
 
     def _perform(self, parcel: Parcel, job: bytes, host: RemoteHost) -> Outcome:
         _enter(parcel)
-        with capturing():
+        with logging_to_runs(info=False):
             if parcel.id not in self._unpacked:
                 importlib.invalidate_caches()
                 self._unpacked[parcel.id] = _Unpacked(parcel)
@@ -139,8 +138,13 @@ def _enter(parcel: Parcel) -> None:
         os.environ.clear()
         os.environ.update(parcel.environment)
         time.tzset()
-    if (root := logging.getLogger()).level != parcel.log_level and not root.handlers:
-        root.setLevel(parcel.log_level)
+    _set_log_level(parcel.log_level)
+
+
+@lru_cache(maxsize=1)
+def _set_log_level(level: int) -> None:
+    """Only when the owner's changes: a task's own `basicConfig` takes effect once, and must last."""
+    logging.root.setLevel(level)
 
 
 def _name_script_functions(target: object) -> None:
@@ -178,20 +182,9 @@ def _run_pickled(action: bytes) -> object:
     return pickle.loads(action)()
 
 
-class _LogHandler(logging.Handler):
-    """The owner's handlers are not here, so records go to the run's log."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        levels = [(logging.ERROR, "error"), (logging.WARNING, "warning")]
-        level = next((name for number, name in levels if record.levelno >= number), "info")
-        if Channel.current is not None:
-            Channel.current.log(level, self.format(record))
-
-
 def _leave_attempt() -> None:
-    """A fork must not write to the worker's connection. What it prints still arrives through the pipes."""
+    """A fork must not write to the worker's connection."""
     Channel.current = None
-    current_attempt.set(None)
 
 
 def _text_stream(descriptor: int) -> TextIO:
@@ -210,7 +203,6 @@ def start(control: Connection, connection: Connection, stdout: Connection, stder
     for descriptor in (connection, stdout, stderr):
         os.set_inheritable(descriptor.fileno(), False)
     sys.stdout, sys.stderr = _text_stream(1), _text_stream(2)
-    logging.lastResort = _LogHandler()
     project.write_no_bytecode()
     os.register_at_fork(after_in_child=_leave_attempt)
     multiprocessing.set_start_method(None, force=True)  # A task's own pools get the platform's default.
