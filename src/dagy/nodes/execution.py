@@ -6,12 +6,14 @@ import os
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 from pathlib import Path
 from types import CoroutineType
 from typing import Any, ParamSpec, TypeVar, overload
 
 from dagy.errors import message_of
 from dagy.nodes.exceptions import MissingSecret, PermanentError
+from dagy.nodes.step_warnings import StepWarnings
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -118,15 +120,19 @@ class ExecutionContext:
 
     def step(self, key: str, fn: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Call `fn` once for this key. A retry or a resumed run gets the recorded result instead."""
-        found, recorded = self.recorder.recall(str(key))
-        if found:
-            return recorded  # type: ignore[no-any-return]
-        result = fn(*args, **kwargs)
-        if isinstance(result, CoroutineType):
-            result.close()
-            raise PermanentError(f"Step '{key}' is async. Call it with `await context.astep(...)`.")
-        self.recorder.remember(str(key), result)
-        return result
+        found, result = self.recorder.recall(str(key))
+        if not found:
+            result = fn(*args, **kwargs)
+            if isinstance(result, CoroutineType):
+                result.close()
+                raise PermanentError(f"Step '{key}' is async. Call it with `await context.astep(...)`.")
+            self.recorder.remember(str(key), result)
+        self._step_warnings.check(str(key), fn, args, kwargs)
+        return result  # type: ignore[no-any-return]
+
+    @cached_property
+    def _step_warnings(self) -> StepWarnings:
+        return StepWarnings()
 
     @overload
     async def astep(
@@ -140,13 +146,13 @@ class ExecutionContext:
         """`step` for async code. `fn` is called on the event loop, and its result awaited if it can be."""
         import asyncio
 
-        found, recorded = await asyncio.to_thread(self.recorder.recall, str(key))
-        if found:
-            return recorded
-        result = fn(*args, **kwargs)
-        if isinstance(result, Awaitable):
-            result = await result
-        await asyncio.to_thread(self.recorder.remember, str(key), result)
+        found, result = await asyncio.to_thread(self.recorder.recall, str(key))
+        if not found:
+            result = fn(*args, **kwargs)
+            if isinstance(result, Awaitable):
+                result = await result
+            await asyncio.to_thread(self.recorder.remember, str(key), result)
+        self._step_warnings.check(str(key), fn, args, kwargs)
         return result
 
     def record_usage(self, input_tokens: int = 0, output_tokens: int = 0) -> None:
