@@ -4,7 +4,9 @@ A script's classes are named after its file, so they are the same whether it is 
 """
 
 import sys
+import types
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import PurePath
 from typing import Any
 
@@ -54,7 +56,7 @@ def find(name: str, is_kind: Callable[[type], bool], fits: Callable[[type], bool
     """The class of that name and kind. Among several, `fits` tells those with the stored fields."""
     current = _in_module(name)
     adopted, ask = _adopted, _ask
-    if current is None and name not in adopted and ask and (sent := ask(name)):
+    if current is None and name not in adopted and "[" not in name and ask and (sent := ask(name)):
         adopted[name] = sent, None
     if name in adopted and adopted[name][1] is current:
         current = adopted[name][0]
@@ -63,10 +65,46 @@ def find(name: str, is_kind: Callable[[type], bool], fits: Callable[[type], bool
     ]
     if known:
         return next(filter(fits, known), known[0])
-    found = _search(name, is_kind, fits)
+    found = _search(name, is_kind, fits) or _parametrized(name, is_kind, fits)
     if found is not None:
         _remember(name, found)
     return found
+
+
+def _parametrized(name: str, is_kind: Callable[[type], bool], fits: Callable[[type], bool]) -> type | None:
+    """Make a class such as `Page[int]`, which pydantic creates only where it is first written.
+
+    Its name gives the arguments without their modules. If one cannot be told, plain `Page` stands in,
+    whose instances compare equal.
+    """
+    plain, bracket, _ = name.partition("[")
+    generic: Any = find(plain, is_kind, fits) if bracket else None
+    if generic is None:
+        return None
+    import ast
+    import typing
+
+    places = [sys.modules.get(generic.__module__), sys.modules["builtins"], typing, types]
+
+    def meaning(node: ast.expr) -> Any:
+        match node:
+            case ast.Tuple(elts=parts):
+                return tuple(map(meaning, parts))
+            case ast.Subscript(value=owner, slice=arguments):
+                return meaning(owner)[meaning(arguments)]
+            case ast.BinOp(left=left, op=ast.BitOr(), right=right):
+                return meaning(left) | meaning(right)
+            case ast.Constant(value=value):
+                return value
+        written = ast.unparse(node)
+        known = [found for place in places if (found := _attribute(place, written)) is not None]
+        [meant] = known[:1] or [cls for cls in _newest_first() if cls.__qualname__ == written]
+        return meant
+
+    with suppress(Exception):
+        made = generic[meaning(ast.parse(name[len(plain) + 1 : -1], mode="eval").body)]
+        generic = made if isinstance(made, type) and is_kind(made) else generic
+    return generic  # type: ignore[no-any-return]
 
 
 def _remember(name: str, cls: type) -> None:

@@ -190,6 +190,7 @@ def is_array(value: Any) -> bool:
         (is_instance(value, "numpy", "ndarray") and value.ndim > 0)
         or is_instance(value, "pandas", "Series")
         or is_instance(value, "pandas", "Index")
+        or is_instance(value, "pandas.api.extensions", "ExtensionArray")
         or is_instance(value, "polars", "Series")
         or is_instance(value, "pyarrow", "Array")
         or is_instance(value, "pyarrow", "ChunkedArray")
