@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Self, Unpack
 
 from dagy.sdk.options import NodeOptions, check_options
@@ -22,8 +22,8 @@ class NodeMaker(ABC):
     def _node(self, trace: Trace, mapped: bool) -> NodeSpec: ...
 
     @abstractmethod
-    def _positional(self) -> Sequence[str]:
-        """The inputs that can be given by position."""
+    def _positional(self, count: int, keywords: Collection[str]) -> Sequence[str]:
+        """The inputs that a call with so many arguments, and these keywords, can give by position."""
 
     @abstractmethod
     def _result(self, trace: Trace, node_id: str, node: NodeSpec, mapped: bool) -> Ref: ...
@@ -42,7 +42,7 @@ class NodeMaker(ABC):
         )
 
     def _inputs(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-        names = self._positional()
+        names = self._positional(len(args), kwargs)
         if len(args) > len(names):
             raise FlowDefinitionError(
                 f"{self.__name__}() takes {len(names)} inputs by position, but is given {len(args)}. "
@@ -53,9 +53,13 @@ class NodeMaker(ABC):
             raise FlowDefinitionError(f"{self.__name__}() is given '{name}' twice.")
         return inputs | dict(kwargs) if kwargs else inputs
 
+    def _bind(self, node: NodeSpec, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        """The inputs of the node for one call."""
+        return self._inputs(args, kwargs)
+
     def _add(self, trace: Trace, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         node, node_id = self._node(trace, False), trace.new_id(self.__name__, self.node_options.get("id"))
-        trace.add(node_id, node, self._inputs(args, kwargs), self.node_options)
+        trace.add(node_id, node, self._bind(node, args, kwargs), self.node_options)
         return self._result(trace, node_id, node, False)
 
     def _add_map(self, trace: Trace, items: Any, fixed: Mapping[str, Any]) -> Any:
@@ -64,18 +68,13 @@ class NodeMaker(ABC):
             items = list(items)
         node.for_each = trace.setting(items, f"Node '{node_id}', the items of its map")
         item = Ref(trace, "item")
-        trace.add(node_id, node, self._inputs([item], fixed), self.node_options)
+        trace.add(node_id, node, self._bind(node, [item], fixed), self.node_options)
         result = self._result(trace, node_id, node, True)
         trace.iteration_options(node, self.node_options, item, result)
         return result
 
 
 _VIEWS: tuple[type, ...] = (map, filter, zip, enumerate, type({}.keys()), type({}.values()), type({}.items()))
-
-
-def positional_names(function: Callable[..., Any]) -> tuple[str, ...]:
-    parameters = inspect.signature(function).parameters.values()
-    return tuple(p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD))
 
 
 class _Definitions:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Unpack
 
 from dagy.nodes.base import FlowNode
@@ -44,7 +44,7 @@ class CatalogueNode(NodeMaker):
         config = {name: trace.setting(value, f"{place} '{name}'") for name, value in self._config.items()}
         return NodeSpec(self._type, call=_import_path(self._target), config=config, target=self._target)
 
-    def _positional(self) -> Sequence[str]:
+    def _positional(self, count: int, keywords: Collection[str]) -> Sequence[str]:
         ports = self._class.connectors_for(self._config) if self._class else FlowNode.connectors()
         return [port.id for port in ports if port.direction is ConnectorDirection.INBOUND]
 

@@ -5,18 +5,20 @@ from __future__ import annotations
 import functools
 import inspect
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from types import MethodType
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, overload
 
+from dagy.runs.notebook import graph_html
 from dagy.sdk import runs
 from dagy.sdk.base_flow import BaseFlow
-from dagy.sdk.callables import NodeMaker, definitions, positional_names
+from dagy.sdk.callables import NodeMaker, definitions
 from dagy.sdk.loading import flow_at
 from dagy.sdk.options import FlowOptions, check_options
 from dagy.sdk.refs import FlowDefinitionError, Ref
 from dagy.sdk.tracing import Trace, current_trace
+from dagy.spec.calls import positional_names
 from dagy.spec.model import NodeSpec
 from dagy.spec.validation.levels import is_name
 
@@ -74,7 +76,7 @@ class Flow(BaseFlow, NodeMaker, Generic[P, R]):
         has_ports = not mapped and all(is_name(name) and name != "error" for name in self.spec.outputs)
         return self.graph().returns in (dict, None) and not has_ports
 
-    def _positional(self) -> Sequence[str]:
+    def _positional(self, count: int, keywords: Collection[str]) -> Sequence[str]:
         return positional_names(self.function) if self.function else list(self.spec.params)
 
     def _result(self, trace: Trace, node_id: str, node: NodeSpec, mapped: bool) -> Ref:
@@ -84,6 +86,9 @@ class Flow(BaseFlow, NodeMaker, Generic[P, R]):
         names = tuple(self.spec.outputs)
         source = f"{{{', '.join(f'{name!r}: {node_id}.{name}' for name in names)} }}" if returns else "none"
         return Ref(trace, source, node_id, fields=names)
+
+    def _repr_html_(self) -> str:
+        return graph_html(self.spec)
 
     def __repr__(self) -> str:
         return f"<flow {self.__name__}>"

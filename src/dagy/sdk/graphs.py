@@ -19,6 +19,7 @@ from dagy.sdk.options import FlowOptions
 from dagy.sdk.pitfalls import CODES, pitfalls
 from dagy.sdk.refs import USE_DURABLE, FlowDefinitionError, Ref, refs_in
 from dagy.sdk.tracing import Trace, inside
+from dagy.spec.calls import signature_of
 from dagy.spec.model import UNSET, FlowSpec, NodeSpec, ParamSpec
 from dagy.spec.ports import Port, ports_of
 from dagy.spec.problems import Problem
@@ -112,7 +113,7 @@ def _source_file(function: Callable[..., Any]) -> Path | None:
 def _parameters(function: Callable[..., Any], trace: Trace) -> tuple[list[Ref], dict[str, Ref]]:
     ports = ports_of(NodeSpec(target=function), trace.spec).inputs
     args, kwargs = [], {}
-    for name, parameter in inspect.signature(function).parameters.items():
+    for name, parameter in signature_of(function).parameters.items():
         if name not in ports:
             raise FlowDefinitionError(f"Flow '{trace.spec.name}' takes *{name}. Name each of its parameters.")
         default = UNSET if parameter.default is parameter.empty else parameter.default

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextvars import ContextVar
 from pathlib import Path
 from types import MethodType
 from typing import Any, Generic, ParamSpec, TypeVar, Unpack, overload
@@ -12,15 +13,18 @@ from typing import Any, Generic, ParamSpec, TypeVar, Unpack, overload
 from dagy.errors import DagyError
 from dagy.executors.context import current_attempt
 from dagy.nodes.execution import ExecutionContext
-from dagy.sdk.callables import NodeMaker, definitions, positional_names
+from dagy.sdk.callables import NodeMaker, definitions
 from dagy.sdk.options import TaskOptions, check_options
 from dagy.sdk.refs import FlowDefinitionError, Ref
 from dagy.sdk.tracing import Trace, current_trace
+from dagy.spec.calls import POSITIONAL, name_arguments, positional_names, sees_positions
 from dagy.spec.model import NodeSpec
 from dagy.spec.ports import ports_of
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+context_for_test: ContextVar[ExecutionContext | None] = ContextVar("dagy_context_for_test", default=None)
 
 
 class Task(NodeMaker, Generic[P, R]):
@@ -33,6 +37,7 @@ class Task(NodeMaker, Generic[P, R]):
         self.node_options = options
         self._call = f"{module_name(function)}:{getattr(function, '__qualname__', self.__name__)}"
         self._names = positional_names(function)
+        self._sees_positions = sees_positions(function)
         self._returns: Any = None
         definitions.count += 1
 
@@ -61,8 +66,14 @@ class Task(NodeMaker, Generic[P, R]):
     def _node(self, trace: Trace, mapped: bool) -> NodeSpec:
         return NodeSpec(call=self._call, target=self.plain_function)
 
-    def _positional(self) -> Sequence[str]:
-        return self._names
+    def _positional(self, count: int, keywords: Collection[str]) -> Sequence[str]:
+        return name_arguments(self.plain_function, count, keywords) if self._sees_positions else self._names
+
+    def _bind(self, node: NodeSpec, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        inputs = self._inputs(args, kwargs)
+        if self._sees_positions and args:
+            node.config[POSITIONAL] = list(inputs)[: len(args)]
+        return inputs
 
     def _result(self, trace: Trace, node_id: str, node: NodeSpec, mapped: bool) -> Ref:
         if self._returns is None:
@@ -98,8 +109,10 @@ def context() -> ExecutionContext:
     """The context of the running task: its ids, secrets, log, durable steps and usage."""
     attempt = current_attempt.get()
     if attempt is None:
+        if (given := context_for_test.get()) is not None:
+            return given
         raise DagyError(
-            "dagy.context() works only inside a task that a flow is running. To test such a task, run its "
-            "flow with dagy.testing.run; to use it on another thread, get it first and pass it along."
+            "dagy.context() works only inside a task that a flow is running. To test such a task, call it in "
+            "`with dagy.testing.context():`; to use it on another thread, get it first and pass it along."
         )
     return attempt.context

@@ -20,12 +20,15 @@ class _Arrow(NamedTuple):
     carries_data: bool
 
 
+def dependencies(spec: FlowSpec) -> dict[str, set[str]]:
+    """The top-level nodes that each of them waits for."""
+    return {name: spec.nodes.keys() & _sources(name, node, frozenset()) for name, node in spec.nodes.items()}
+
+
 def stages(spec: FlowSpec) -> list[list[str]]:
     """The top-level nodes in groups: each can start once the groups before it are done."""
     try:
-        return in_stages(
-            {name: spec.nodes.keys() & _sources(name, node, frozenset()) for name, node in spec.nodes.items()}
-        )
+        return in_stages(dependencies(spec))
     except Cycle as cycle:
         cause = f"these nodes wait for each other: {' -> '.join(reversed(cycle.nodes))}"
         raise InvalidFlow(
@@ -65,9 +68,12 @@ def mermaid(spec: FlowSpec) -> str:
     return "\n".join([*boxes, *arrows]) + "\n"
 
 
+def kind_of(node: NodeSpec) -> str:
+    return (node.call or node.type) + ("" if node.for_each is UNSET else ", for each")
+
+
 def _label(node_id: str, node: NodeSpec) -> str:
-    kind = node.call or node.type
-    return f"{_escape(node_id)}<br/>{_escape(kind if node.for_each is UNSET else f'{kind}, for each')}"
+    return f"{_escape(node_id)}<br/>{_escape(kind_of(node))}"
 
 
 def _escape(text: str) -> str:

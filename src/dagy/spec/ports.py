@@ -17,6 +17,8 @@ from typing import Any, Final, get_args, get_origin, get_type_hints
 from dagy.nodes.base import FlowNode
 from dagy.nodes.connectors import ERROR_PORT, ConnectorDirection
 from dagy.nodes.registry import node_registry
+from dagy.spec.calls import listed_positional, signature_of, wrappers_of
+from dagy.spec.expressions.references import LETTER
 from dagy.spec.importing.targets import import_target
 from dagy.spec.model import UNSET, FlowSpec, NodeSpec, ParamSpec
 from dagy.spec.problems import InvalidFlow, Problem, suggest
@@ -54,7 +56,7 @@ class Ports:
 
 
 ANY_PORT: Final = Port()
-_EDGE: Final = re.compile(r"\$\{\{ *(\w+)(?:\.(\w+))? *\}\}")
+_EDGE: Final = re.compile(rf"\$\{{\{{ *({LETTER}+)(?:\.({LETTER}+))? *\}}\}}")
 _TABLE_MODULES: Final = {"pd": "pandas", "pl": "polars", "pa": "pyarrow"}
 _LIST: Final = Port((DataType.LIST,))
 _ERROR: Final = {ERROR_PORT.id: Port(tuple(ERROR_PORT.data_types))}
@@ -82,7 +84,10 @@ def ports_of(node: NodeSpec, flow: FlowSpec) -> Ports:
             cause = f"'{node.call}' is not a function" if node.call else "it has neither `type` nor `call`"
             raise InvalidFlow([Problem("bad-call", cause, "Name a function with `call: module:function`.")])
         read = _cached_function_ports if isinstance(node.target, Hashable) else _function_ports
-        return read(node.target)
+        ports = read(node.target)
+        if unnamed := node.config and [name for name in listed_positional(node) if name not in ports.inputs]:
+            return replace(ports, inputs=ports.inputs | dict.fromkeys(unnamed, Port(required=True)))
+        return ports
     if node.type == "loop":
         if node.for_each is UNSET:
             return Ports({}, {"output": Port((DataType.JSON,)), **_ERROR}, "output")
@@ -159,11 +164,14 @@ def _class_ports(cls: type[FlowNode], node: NodeSpec) -> Ports:
 
 def _function_ports(function: Callable[..., Any]) -> Ports:
     try:
-        signature = inspect.signature(function)
+        signature = signature_of(function)
     except (TypeError, ValueError):  # Some built-in functions do not tell.
         return Ports({}, {"output": ANY_PORT, **_ERROR}, "output", ANY_PORT)
     names = _globals_of(function)
     inputs, open_input = {}, None
+    for wrapper in wrappers_of(function):  # It may take keywords of its own.
+        own = inspect.signature(wrapper, follow_wrapped=False).parameters.values()
+        inputs |= {p.name: ANY_PORT for p in own if p.default is not p.empty}
     for name, parameter in signature.parameters.items():
         if parameter.kind is parameter.VAR_KEYWORD:
             open_input = _annotated(parameter.annotation, names)

@@ -22,6 +22,7 @@ from dagy.executors.protocol import Work
 from dagy.executors.work import is_blocking
 from dagy.nodes.base import FlowNode
 from dagy.nodes.traits import Traits
+from dagy.spec.calls import listed_positional, positional_inputs
 from dagy.spec.expressions.templates import (
     Constant,
     Edge,
@@ -147,6 +148,8 @@ class _Compiler:
                 function.positional,
             )
             work.adapters, planned.code, paths = function.adapters, function.code, function.paths
+            if node.config:
+                work.positional = positional_inputs(work.target, listed_positional(node))
         self._inputs(planned, node, ports, level, paths, work.folder)
         planned.retries, planned.retry_delay = node.retries, node.retry_delay_seconds
         planned.cache, planned.reuse = node.cache, node.reuse and inherited.reuse
@@ -159,15 +162,11 @@ class _Compiler:
 
     def _function(self, target: Any, ports: Ports) -> _Function:
         function = getattr(target, "plain_function", target)  # a task, outside a flow, only passes calls on
-        positional: tuple[tuple[str, Any], ...] = ()
-        with suppress(TypeError, ValueError):
-            parameters = inspect.signature(function).parameters.values()
-            positional = tuple((p.name, p.default) for p in parameters if p.kind is p.POSITIONAL_ONLY)
         annotations = {name: port.annotation for name, port in ports.inputs.items()}
         self._functions[id(target)] = described = _Function(
             function,
             inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__),
-            positional,
+            positional_inputs(function, []),
             {name: adapt for name, annotation in annotations.items() if (adapt := adapter(annotation))},
             frozenset(name for name, annotation in annotations.items() if _is_path(annotation)),
             self._code((function,), ""),

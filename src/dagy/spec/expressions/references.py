@@ -13,6 +13,9 @@ CONSTANTS: Final[dict[str, Any]] = {
     "False": False,
     "None": None,
 }
+# `\w` lacks the vowel signs and other marks of many scripts, which Python's and Jinja's names may hold.
+LETTER: Final = r"[^\s\x00-/:-@\[-^`{-\xa9\u2010-\u203e]"
+NAME: Final = rf"(?!\d){LETTER}++"
 KEYWORDS: Final = frozenset({*CONSTANTS, "and", "or", "not", "in", "is", "if", "else"})
 
 

@@ -12,7 +12,7 @@ from functools import lru_cache
 from typing import Any, Final, TypeAlias
 
 from dagy.spec.expressions.access import ABSENT, ExpressionError, enter, leave, select, why_absent
-from dagy.spec.expressions.references import CONSTANTS, DEAD, KEYWORDS, Reference, why_dead
+from dagy.spec.expressions.references import CONSTANTS, DEAD, KEYWORDS, LETTER, NAME, Reference, why_dead
 from dagy.spec.limits import MAX_EXPRESSION_CHARACTERS
 from dagy.spec.literals import OPEN, Packed, unquote, unwrap
 from dagy.spec.model import NodeSpec, Verbatim
@@ -34,14 +34,13 @@ __all__ = [
     "substitute",
 ]
 
-_NAME: Final = r"[^\W\d]\w*"
 _STRING: Final = r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'"""
-_STEP: Final = re.compile(rf"""\.({_NAME})|\[(0|-?[1-9][0-9]{{0,17}})\]|\['([^'\\]*)'\]|\["([^"\\]*)"\]""")
-_EDGE: Final = re.compile(rf"\$\{{\{{\s*({_NAME})(?:\.({_NAME}))?\s*\}}\}}")
-_SELECTION: Final = re.compile(rf"\$\{{\{{\s*(?P<name>{_NAME})(?P<steps>(?:{_STEP.pattern})+)\s*\}}\}}")
+_STEP: Final = re.compile(rf"""\.({NAME})|\[(0|-?[1-9][0-9]{{0,17}})\]|\['([^'\\]*)'\]|\["([^"\\]*)"\]""")
+_EDGE: Final = re.compile(rf"\$\{{\{{\s*({NAME})(?:\.({NAME}))?\s*\}}\}}")
+_SELECTION: Final = re.compile(rf"\$\{{\{{\s*(?P<name>{NAME})(?P<steps>(?:{_STEP.pattern})+)\s*\}}\}}")
 _BRACE_OR_STRING: Final = re.compile(rf"{_STRING}|[{{}}'\"]", re.DOTALL)
 _NAME_IN_PLACE: Final = re.compile(
-    rf"{_STRING}|(?:[.|]\s*|\bis\s+(?:not\s+)?){_NAME}|\b(?P<free>{_NAME})\b(?!\s*=[^=])", re.DOTALL
+    rf"{_STRING}|(?:[.|]\s*|\bis\s+(?:not\s+)?){NAME}|(?<!{LETTER})(?P<free>{NAME})(?!\s*=[^=])", re.DOTALL
 )
 
 
@@ -159,7 +158,7 @@ def substitute(source: str, names: Mapping[str, str]) -> str:
         if match["free"] not in names:
             return match[0]
         replacement = names[match["free"]]
-        is_path = re.fullmatch(rf"{_NAME}(?:{_STEP.pattern})*|[0-9]+|{_STRING}", replacement)
+        is_path = re.fullmatch(rf"{NAME}(?:{_STEP.pattern})*|[0-9]+|{_STRING}", replacement)
         return replacement if is_path else f"({replacement})"
 
     return _NAME_IN_PLACE.sub(replace, source)

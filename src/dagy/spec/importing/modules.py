@@ -180,7 +180,7 @@ class _Folder:
             parent, _, last = name.rpartition(".")
             if parent in self.modules:
                 vars(self.modules[parent]).pop(last, None)
-            mention = re.compile(rf"\b(?:{'|'.join(map(re.escape, name.split('.')))})\b".encode())
+            mention = re.compile(rf"(?<!\w)(?:{'|'.join(map(re.escape, name.split('.')))})(?!\w)".encode())
             stale += [
                 other
                 for other, loader in loaders.items()

@@ -9,12 +9,14 @@ from types import ModuleType
 from typing import Any, Final
 
 from dagy.fingerprints.user_code import is_user_path
+from dagy.spec.expressions.references import LETTER
 from dagy.spec.importing.modules import StopImport, load, package_root
 from dagy.spec.problems import InvalidFlow, Problem, nearest, short_path, suggest
 
 __all__ = ["CALL", "import_file", "import_target", "mirror"]
 
-CALL: Final = re.compile(r"(.+\.py|[\w-]+(?:\.[\w-]+)*):([\w<>]+(?:\.[\w<>]+)*)")
+_PART: Final = rf"(?:{LETTER}|[<>-])+"
+CALL: Final = re.compile(rf"(.+\.py|{_PART}(?:\.{_PART})*):({_PART}(?:\.{_PART})*)")
 _RELATIVE_IMPORT: Final = re.compile(rb"^\s*from\s+\.", re.MULTILINE)
 
 mirror: ContextVar[Path | None] = ContextVar("dagy_mirror", default=None)

@@ -12,7 +12,7 @@ from typing import Any, Final
 
 from dagy.errors import DagyError
 from dagy.spec.document import changed_options
-from dagy.spec.expressions.references import Reference
+from dagy.spec.expressions.references import LETTER, Reference
 from dagy.spec.expressions.templates import (
     Constant,
     Edge,
@@ -35,9 +35,9 @@ from dagy.spec.validation.levels import Level, LinkKind, Site
 from dagy.spec.wiring import Moment, config_settings, control_settings, variables_inside
 
 _CONDITIONS: Final = frozenset({"when", "while", "break_if", "continue_if"})
-_ALMOST_A_REFERENCE: Final = re.compile(r"\$?\{* ?(\w+)\.(\w+) ?\}*")
-_MEMBER: Final = re.compile(r"\$\{\{ *\w+\.\w+\[(\d+)\] *\}\}")
-_ORDER: Final = re.compile(r"(\w+)(?:\.(.+))?")
+_ALMOST_A_REFERENCE: Final = re.compile(rf"\$?\{{* ?({LETTER}+)\.({LETTER}+) ?\}}*")
+_MEMBER: Final = re.compile(rf"\$\{{\{{ *{LETTER}+\.{LETTER}+\[(\d+)\] *\}}\}}")
+_ORDER: Final = re.compile(rf"({LETTER}+)(?:\.(.+))?")
 
 
 def validate(spec: FlowSpec) -> list[Problem]:

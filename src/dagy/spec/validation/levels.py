@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -16,7 +15,6 @@ from dagy.spec.problems import KeyPath, Problem, line_of, nearest, suggest
 from dagy.spec.wiring import Moment
 
 RUN_FACTS: Final = ("id", "scheduled_at", "environment", "flow", "trigger")
-_WORD: Final = re.compile(r"\w+")
 _PROBLEMS_WITH_HINTS: Final = 100  # Searching a large flow for each of many wrong names would be quadratic.
 
 LinkKind: TypeAlias = Literal["required", "optional", "guarded", "after", "after_any"]
@@ -192,4 +190,4 @@ class Site:
 
 def is_name(text: str) -> bool:
     """Whether an expression can spell this name."""
-    return isinstance(text, str) and text.isidentifier() and _WORD.fullmatch(text) is not None
+    return isinstance(text, str) and text.isidentifier()

@@ -9,6 +9,7 @@ from importlib.util import find_spec
 from typing import Any, Final
 
 from dagy.nodes.base import FlowNode
+from dagy.spec.calls import POSITIONAL, listed_positional, wrappers_of
 from dagy.spec.expressions.references import KEYWORDS
 from dagy.spec.expressions.templates import Constant, Template
 from dagy.spec.importing.targets import import_target
@@ -141,7 +142,7 @@ def report_unknown_input(site: Site, node: NodeSpec, ports: Ports, name: str) ->
 
 def check_required_inputs(site: Site, node: NodeSpec, ports: Ports) -> None:
     missing = [name for name, port in ports.inputs.items() if port.required and name not in node.inputs]
-    if not missing:
+    if not missing or (node.type == "python_function" and wrappers_of(node.target)):  # which may supply them
         return
     unknown = [name for name in node.inputs if ports.input(name) is None]
     misspelt = {nearest(name, missing) for name in unknown}
@@ -153,9 +154,15 @@ def check_required_inputs(site: Site, node: NodeSpec, ports: Ports) -> None:
 
 
 def check_construct_config(site: Site, node: NodeSpec) -> None:
-    """A function, a loop and a sub-flow have no settings but a sub-flow's `path`."""
-    for name in node.config:
-        if name != "path" or node.type != "subflow":
+    """A function, a loop and a sub-flow have no settings but `path` and `positional`."""
+    for name, value in node.config.items():
+        if (node.type, name) == ("python_function", POSITIONAL):
+            if listed_positional(node) != value or not node.inputs.keys() >= set(value):
+                cause = f"'{POSITIONAL}' must list inputs of the node, not {shown(value)}"
+                site.report(
+                    ("config", name), "bad-config", cause, "List those to pass by position, in order."
+                )
+        elif (node.type, name) != ("subflow", "path"):
             fix = "Remove it." if node.type == "loop" else "Move it under `inputs:`."
             site.report(("config", name), "unknown-config", f"a {node.type} has no setting '{name}'", fix)
     _check_call(site, node)

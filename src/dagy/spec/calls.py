@@ -1,0 +1,90 @@
+"""Which inputs of a function's node are passed by position, so that it is called as the flow wrote it.
+
+A plain function cannot tell. One that takes `*args`, as a decorator's wrapper does, can, so its node lists
+those inputs in the setting `positional`.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from functools import partial
+from types import FunctionType, MethodType
+from typing import Any, Final
+
+from dagy.spec.model import NodeSpec
+
+POSITIONAL: Final = "positional"
+
+
+def _takes_more(function: Any) -> bool:
+    code = getattr(function, "__code__", None)
+    return code is None or bool(code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS))
+
+
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    """That of the outermost layer which names all its parameters. Raises TypeError or ValueError."""
+    bound = function.__self__ if type(function) is MethodType else None
+    layer = inspect.unwrap(getattr(function, "__func__", function), stop=lambda layer: not _takes_more(layer))
+    if _takes_more(layer) or not hasattr(layer, "__wrapped__"):
+        return inspect.signature(function)
+    return inspect.signature(layer if bound is None else partial(layer, bound), follow_wrapped=False)
+
+
+def wrappers_of(function: Any) -> list[FunctionType]:
+    """The layers outside that signature, which may read, add or remove any argument."""
+    function, found = getattr(function, "__func__", function), list[FunctionType]()
+    while hasattr(function, "__wrapped__") and _takes_more(function) and function not in found:
+        if type(function) is FunctionType:
+            found.append(function)
+        function = function.__wrapped__
+    return found
+
+
+def positional_names(function: Callable[..., Any]) -> tuple[str, ...]:
+    parameters = signature_of(function).parameters.values()
+    return tuple(p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD))
+
+
+def sees_positions(function: Callable[..., Any]) -> bool:
+    parameters = signature_of(function).parameters.values()
+    return bool(wrappers_of(function)) or any(p.kind is p.VAR_POSITIONAL for p in parameters)
+
+
+def name_arguments(function: Callable[..., Any], count: int, keywords: Collection[str]) -> list[str]:
+    """The inputs for a call's first `count` arguments. Those with no known parameter are `arg1`, `arg2`."""
+    names, parameters = positional_names(function), signature_of(function).parameters
+    supplied = {word for wrapper in wrappers_of(function) for word in _words(wrapper)}
+    unfilled = [name for name in names[count:] if name not in keywords and name not in supplied]
+    if wrappers_of(function) and any(
+        parameters[name].default is inspect.Parameter.empty for name in unfilled
+    ):
+        names = ()  # a wrapper adds an argument of its own, at a place that cannot be told
+    named = list(names[:count])
+    for number in range(len(named) + 1, count + 1):
+        name = f"arg{number}"
+        while name in parameters or name in keywords:
+            name += "_"
+        named.append(name)
+    return named
+
+
+def _words(wrapper: FunctionType) -> list[Any]:
+    """Among them are the names of the keywords that it passes on."""
+    constants = (each if type(each) is tuple else (each,) for each in wrapper.__code__.co_consts)
+    return [word for group in constants for word in group]
+
+
+def listed_positional(node: NodeSpec) -> list[str]:
+    listed = node.config.get(POSITIONAL)
+    return [name for name in listed if isinstance(name, str)] if isinstance(listed, list) else []
+
+
+def positional_inputs(function: Callable[..., Any], listed: list[str]) -> tuple[tuple[str, Any], ...]:
+    """The inputs to pass by position, each with the default that stands in when it is skipped."""
+    parameters: Any = {}
+    with suppress(TypeError, ValueError):  # Some built-in functions do not tell.
+        parameters = signature_of(function).parameters
+    names = listed or [name for name, p in parameters.items() if p.kind is p.POSITIONAL_ONLY]
+    return tuple((name, parameters[name].default if name in parameters else None) for name in names)
