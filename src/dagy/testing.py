@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace as with_fields
 from typing import Any
 
@@ -13,17 +14,20 @@ from dagy.engine.runtime.options import Options
 from dagy.engine.runtime.supervisor import drive
 from dagy.errors import DagyError
 from dagy.executors.protocol import Work
+from dagy.nodes.execution import ExecutionContext
 from dagy.nodes.traits import NO_TRAITS
 from dagy.runs.drafts import new_run, store_run
 from dagy.runs.views import Run
 from dagy.sdk.loading import FlowLike, as_flow
+from dagy.sdk.options import check_options
+from dagy.sdk.tasks import context_for_test
 from dagy.spec.params import bind_params
 from dagy.spec.ports import ports_of
 from dagy.spec.problems import suggest
 from dagy.store.run_meta import RunMeta
 from dagy.store.store import MEMORY, Store
 
-__all__ = ["run"]
+__all__ = ["context", "run"]
 
 
 def run(
@@ -38,7 +42,9 @@ def run(
     gets the node's inputs and gives that value. `signals` maps a path, with or without indexes, to
     its answer.
     """
-    plan = compile_plan(as_flow(flow).graph().spec)  # a plan of its own, which may be changed
+    graph = as_flow(flow).graph()
+    graph.warn()
+    plan = compile_plan(graph.spec)  # a plan of its own, which may be changed
     for address, stand_in in (replace or {}).items():
         _stand_in(plan, address, stand_in)
     store = Store(MEMORY)
@@ -51,6 +57,20 @@ def run(
         store,
         drive(store, claim, plan, Options(skip_sleeps=True, skip_commit_actions=True, signals=signals or {})),
     )
+
+
+@contextmanager
+def context(**fields: Any) -> Iterator[ExecutionContext]:
+    """Give `dagy.context()` to the tasks that are called in this block, as plain functions.
+
+    It takes the context's fields, such as `secrets` and `attempt`, and keeps their `logs` and `usage`.
+    """
+    check_options(fields, inspect.signature(ExecutionContext).parameters)
+    token = context_for_test.set(given := ExecutionContext(**fields))
+    try:
+        yield given
+    finally:
+        context_for_test.reset(token)
 
 
 def _stand_in(plan: Plan, address: str, given: Any) -> None:

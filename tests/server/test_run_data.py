@@ -10,6 +10,7 @@ import pyarrow.parquet
 import pytest
 
 from tests.server.kit import GATED, fields, saved, unique
+from tests.support.server import eventually
 
 PROGRAM = """
 import pathlib, dagy, pyarrow
@@ -36,7 +37,10 @@ def flaky(x):
     return x
 
 def leak(key):
+    import logging, subprocess
     print("using", key)
+    logging.info("logged %s", key)
+    subprocess.run(["echo", "a subprocess has", key])
     return {"url": f"https://api.example/?key={key}"}
 
 def fail(key):
@@ -165,6 +169,8 @@ def test_a_secret_is_written_used_and_never_read_back(server, api):
     ]
     answers = [api.get(f"/runs/{run_id}{route}").text for route in routes]
     assert all("***" in answer for answer in answers)
+    assert "logged ***" in answers[2]
+    eventually(lambda: "a subprocess has ***" in server.log)
     stored = b"".join(file.read_bytes() for file in (server.folder / ".dagy").glob("dagy.db*")).decode(
         "latin-1"
     )

@@ -16,6 +16,7 @@ import typer
 from dagy.errors import DagyError
 from dagy.fingerprints.user_code import is_library_file
 from dagy.sdk.base_flow import BaseFlow
+from dagy.sdk.graphs import warned
 from dagy.sdk.loading import flow_at
 from dagy.spec.model import FlowSpec
 from dagy.spec.params import parse_param
@@ -29,7 +30,10 @@ LAST = "last"
 _RUN_HELP = f"A run's id, the start of one, or `{LAST}`."
 
 FlowPath = Annotated[
-    str, typer.Argument(metavar="FLOW", help="A flow file, a FlowGram document, file.py or file.py:flow.")
+    str,
+    typer.Argument(
+        metavar="FLOW", help="A flow file, a FlowGram document, file.py, file.py:flow or module:flow."
+    ),
 ]
 RunName = Annotated[str, typer.Argument(metavar="RUN", help=_RUN_HELP)]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
@@ -50,6 +54,7 @@ def checked_flow(path: str) -> tuple[BaseFlow, list[Problem]]:
     """A flow with all its problems. Raises InvalidFlow if there is no flow to give."""
     with loading_flows():
         flow = flow_at(path).pinned()
+        warned.update(flow.spec.warnings)  # the command shows them
         return flow, validate(flow.spec)
 
 

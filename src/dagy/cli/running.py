@@ -29,6 +29,7 @@ from dagy.cli.report import Report
 from dagy.cli.terminal import Terminal
 from dagy.engine.runtime.options import Options
 from dagy.errors import DagyError
+from dagy.executors.capture import logging_to_runs
 from dagy.sdk import launching
 from dagy.spec.params import bind_params
 from dagy.spec.problems import InvalidFlow, shown
@@ -169,7 +170,7 @@ def _drive(
     log = logging.getLogger("dagy")
     log.addHandler(progress.warnings)
     try:
-        with closing(progress), loading_flows():
+        with closing(progress), loading_flows(), logging_to_runs():
             run_id = launch(Options(echo=False, on_start=progress.begin, on_entries=progress.add)).id
     except KeyboardInterrupt:
         if progress.run_id is None:

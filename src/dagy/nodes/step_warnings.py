@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import logging
 from contextlib import suppress
 from itertools import islice
@@ -61,6 +62,6 @@ def _outline(value: Any, depth: int = 0) -> Any:
         parts = islice(fields.values(), _MOST_PARTS) if len(fields) <= _MOST_PARTS else ()
         return len(fields), frozenset(_outline(part, depth + 1) for part in parts)
     with suppress(Exception):  # Such as a date, a path or a number. One that equals only itself says nothing.
-        if type(value).__hash__ is not object.__hash__ and value == value:
+        if inspect.getattr_static(value, "__eq__") is not vars(object)["__eq__"] and value == value:
             return hash(value)
     return None

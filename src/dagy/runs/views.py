@@ -11,11 +11,13 @@ from typing import Any, NamedTuple
 from dagy.engine.history import History, NodeHistory
 from dagy.engine.plan.definitions import recorded_flow
 from dagy.nodes.execution import NodeState
+from dagy.runs.notebook import table_html
 from dagy.store.journal import Logged
 from dagy.store.runs import RunRow, RunState
 from dagy.store.store import Store
-from dagy.values.codec import Codec
-from dagy.values.jsonform import to_json
+from dagy.values.codec import Codec, has_blobs
+from dagy.values.jsonform import to_json, to_text
+from dagy.values.shapes import ErrorDetails
 
 # What a node that the journal does not mention is doing, by the state of its run.
 _UNMENTIONED = {
@@ -97,9 +99,9 @@ class NodeRecord:
         return self._trace.reason
 
     @property
-    def error(self) -> dict[str, str] | None:
+    def error(self) -> ErrorDetails | None:
         """`type`, `message`, `node` and `traceback`."""
-        return self._trace.error
+        return ErrorDetails(self._trace.error) if self._trace.error else None
 
     @property
     def inputs(self) -> dict[str, Any]:
@@ -121,6 +123,18 @@ class NodeRecord:
     def ended_at(self) -> datetime | None:
         return _moment(self._trace.ended_at)
 
+    def _row(self) -> tuple[object, ...]:
+        """For a notebook. A large result is not fetched."""
+        past = self._trace
+        seconds = f"{past.ended_at - past.started_at:.3f}" if past.started_at and past.ended_at else ""
+        stored = next(iter((past.outputs or {}).values()), None)
+        if self.error or stored is None:
+            result = f"{self.error.type}: {self.error.message}" if self.error else past.reason or ""
+        else:
+            result = "…" if has_blobs(stored) else to_text(self._codec.view(stored))
+        state = "reused" if past.reused else past.state.value
+        return self.path, state, past.attempts, seconds, result if len(result) <= 120 else f"{result[:119]}…"
+
     def __repr__(self) -> str:
         return f"<NodeRecord {self.path}: {self.state}>"
 
@@ -136,7 +150,7 @@ class Run:
         self.id = row.id
         self.flow = row.flow
         self.state = row.state
-        self.error: dict[str, Any] | None = row.error
+        self.error = ErrorDetails(row.error) if row.error else None
         """`type`, `message`, `node` and `traceback` of the failure that failed the run."""
         self.rerun_of = row.parent
         self.changed: list[str] = []
@@ -179,6 +193,11 @@ class Run:
     def to_json(self) -> dict[str, Any]:
         """What `dagy run --json` prints."""
         return run_document(self._row, self._histories, self._codec)
+
+    def _repr_html_(self) -> str:
+        title = f"Run {self.id} of {self.flow}: {self.state}"
+        rows = (node._row() for node in self.nodes.values())
+        return table_html(title, ("node", "state", "attempts", "seconds", "result"), rows, len(self.nodes))
 
     def __repr__(self) -> str:
         return f"<Run {self.id} of {self.flow}: {self.state}>"

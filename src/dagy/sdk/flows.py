@@ -95,7 +95,7 @@ class Flow(BaseFlow, NodeMaker, Generic[P, R]):
 
 
 def load(path: str | os.PathLike[str]) -> Flow[..., Any]:
-    """Read a YAML or JSON flow file, a FlowGram document, `file.py` or `file.py:flow`."""
+    """Read a YAML or JSON flow file, a FlowGram document, `file.py`, `file.py:flow` or `module:flow`."""
     found = flow_at(path)
     return found if isinstance(found, Flow) else Flow.from_spec(found.spec)
 

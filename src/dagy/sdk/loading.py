@@ -12,7 +12,7 @@ from typing import Any
 
 from dagy.sdk.base_flow import BaseFlow
 from dagy.sdk.tasks import module_name
-from dagy.spec.importing.targets import import_file, import_target
+from dagy.spec.importing.targets import CALL, import_file, import_target
 from dagy.spec.model import FlowSpec
 from dagy.spec.problems import InvalidFlow, Problem, short_path, suggest
 from dagy.store.run_meta import FlowSource
@@ -31,6 +31,8 @@ def flow_at(path: str | os.PathLike[str]) -> BaseFlow:
         return _pick(Path(f"{file}.py"), name)
     if text.endswith(".py"):
         return _pick(Path(text), None)
+    if CALL.fullmatch(text) and not text.endswith((".yaml", ".yml", ".json")) and not os.path.exists(text):
+        return _as_flow_object(import_target(text, Path.cwd()))
     from dagy.flowgram.documents import bind_own_types, read_file
     from dagy.spec.files.flow_file import read_flow
 
@@ -40,12 +42,16 @@ def flow_at(path: str | os.PathLike[str]) -> BaseFlow:
 
 
 def as_flow(given: FlowLike) -> BaseFlow:
-    if isinstance(given, BaseFlow):
-        return given
     if isinstance(given, FlowSpec):
         return BaseFlow.from_spec(given)
     if isinstance(given, str | os.PathLike):
         return flow_at(given)
+    return _as_flow_object(given)
+
+
+def _as_flow_object(given: object) -> BaseFlow:
+    if isinstance(given, BaseFlow):
+        return given
     cause = f"{getattr(given, '__name__', type(given).__name__)} is not a flow"
     raise InvalidFlow(
         [Problem("not-a-flow", cause, "Give a function marked with @dagy.flow, or a file's path.")]

@@ -168,7 +168,7 @@ def _function_ports(function: Callable[..., Any]) -> Ports:
     except (TypeError, ValueError):  # Some built-in functions do not tell.
         return Ports({}, {"output": ANY_PORT, **_ERROR}, "output", ANY_PORT)
     names = _globals_of(function)
-    inputs, open_input = {}, None
+    inputs, open_input = dict[str, Port](), None
     for wrapper in wrappers_of(function):  # It may take keywords of its own.
         own = inspect.signature(wrapper, follow_wrapped=False).parameters.values()
         inputs |= {p.name: ANY_PORT for p in own if p.default is not p.empty}

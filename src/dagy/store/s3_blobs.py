@@ -5,13 +5,13 @@ from __future__ import annotations
 import hashlib
 import io
 import os
-import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any
 
+from dagy.forks import ForkSafeLock
 from dagy.store.blobs import DELTA, BlobInfo, BlobLost
 from dagy.store.database import StoreError
 
@@ -20,7 +20,7 @@ _MARK = "dagy-name"
 _ONE_REQUEST_BYTES = 32 << 20
 
 _clients: dict[tuple[object, ...], Any] = {}
-_lock = threading.Lock()
+_lock = ForkSafeLock()
 
 
 def _client() -> Any:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-import threading
 import time
 import weakref
 from pathlib import Path
 
+from dagy.forks import ForkSafeLock
 from dagy.store.blobs import BlobStore, FolderBlobs
 from dagy.store.cache import Cache
 from dagy.store.custom_nodes import CustomNodeTable
@@ -131,7 +131,7 @@ def _remove(folder: Path, creator: int) -> None:
 
 StoreAddress = Store | str | os.PathLike[str] | None
 
-_lock = threading.Lock()
+_lock = ForkSafeLock()
 _open: dict[tuple[object, ...], tuple[Store, int | None]] = {}
 
 

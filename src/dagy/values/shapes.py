@@ -9,6 +9,15 @@ MAX_DEPTH = 100
 """How many containers a value may nest."""
 
 
+class ErrorDetails(dict[str, Any]):
+    """A failure's `type`, `message`, `node` and `traceback`, as keys and as attributes. Stored as a dict."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(f"An error has no '{name}'. It has {', '.join(self)}.")
+        return self[name]
+
+
 def is_instance(value: Any, library: str, name: str) -> bool:
     """A value cannot be of a library's class unless that library is loaded already."""
     cls = getattr(sys.modules.get(library), name, None)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from dagy.engine.plan.model import Plan
 from dagy.engine.runtime.options import Options
+from dagy.executors.capture import logging_to_runs
 from dagy.runs.runner import Ending, Runner
 from dagy.server.child_process import Parent
 from dagy.server.monitoring.otlp import open_tracing
@@ -68,4 +69,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with logging_to_runs():
+        main()

@@ -9,7 +9,7 @@ from types import GeneratorType, ModuleType
 from typing import Any, TypeVar
 
 from dagy.values import wire
-from dagy.values.shapes import MAX_DEPTH, is_model_class, is_namedtuple_class, type_name
+from dagy.values.shapes import MAX_DEPTH, ErrorDetails, is_model_class, is_namedtuple_class, type_name
 from dagy.values.storage import Sealed, Storage
 from dagy.values.wire import HEADS, INLINE_LIMIT, Tag, UnreadableValue, UnstorableValue
 
@@ -102,7 +102,7 @@ class Writer:
         try:
             if cls is list:
                 return self.items(value)
-            if cls is dict:
+            if cls is dict or cls is ErrorDetails:
                 return self.mapping(value)
             if (write := _writer_for(cls)) is None:
                 raise unsupported(value)
