@@ -183,6 +183,7 @@ def test_another_column_settles_the_decimal_mark(rows):
         ("a,b\n1,5,2,5\n3,5,4,5\n", "row 2"),
         ('a,b\n1,"x\n2,y\n3,z\n', "row 2 has a quote that is never closed"),
         ("1,Ada\n2,Bo\n", "'header'"),
+        ("```csv\nname\nAda\n```\n", "code fence"),
         ("", "empty"),
         (" \n\n", "empty"),
         ("a,b\nRené,1\n".encode("cp1252"), "line 2 is not utf-8 text (byte 0xe9). Set 'encoding'"),
@@ -449,6 +450,7 @@ def test_a_refusal_in_a_run_shows_no_traceback(tmp_path):
         ("land,n\nA,1\nB,2\nSubtotal,3\nC,4\n", "row 4 ('Subtotal, 3') looks like a totals row"),
         ("land,n\nA,1\nTotal,1\nSource: us,\n", "row 3 ('Total, 1') looks like a totals row"),
         ("id,n\n17,1\n1.23457E+15,2\n", "row 3, column 'id': '1.23457E+15' may be a long id"),
+        ("n,orderDate\n45322,45322\n45323,45323.5\n", "'orderDate' is read as numbers"),
     ],
 )
 def test_what_a_spreadsheet_has_added_or_rounded_is_named(read, content, named):
@@ -468,6 +470,7 @@ def test_a_sheets_text_settles_its_decimal_mark_and_its_own_numbers_stay_as_they
     }
     assert rows(content, "f.xlsx", types={"share": "string"}, null_values=[2.5])[0]["share"] == "1.234"
     assert rows(content, "f.xlsx", null_values=[2.5])[1]["share"] is None
+    assert rows(workbook(S=[["n"], ["(2,5)"], [1.5]]), "f.xlsx") == [{"n": -2.5}, {"n": 1.5}]
     assert "'1.500' may mean 1.500 or 1500" in refusal(workbook(S=[["n"], [2.5], ["1.500"]]), "f.xlsx")
 
 

@@ -129,6 +129,11 @@ class TextColumn:
                 f"{self._cell(rounded[0].as_py())} may be a long id that a spreadsheet has rounded. "
                 "If so, export the column again as text."
             )
+        if dates.look_like_serials(self.name, respelt):
+            warn(
+                f"Column '{self.name}' is read as numbers, but may be a spreadsheet's dates, as 45322 is "
+                "2024-01-31. If so, give it a date format and save the file again."
+            )
         typed = numbers.narrowest(respelt) if kind == "numbers" else dates.narrowest(respelt)
         if typed is None:
             warn(f"Column '{self.name}' is kept as text: no one type holds all its {kind} exactly.")

@@ -58,6 +58,13 @@ def look_like_dates(values: Any) -> bool:
     return bool(pc.all(pc.match_substring_regex(values, _DATE_SHAPES)).as_py())
 
 
+def look_like_serials(name: str, values: Any) -> bool:
+    """Whether a column that is named for dates holds a spreadsheet's day numbers, of about 1982 to 2064."""
+    words = re.sub("(?<=[a-z])(?=[A-Z])|_", " ", name).lower()
+    is_named_so = re.search(r"\b(date|day|datum|datetime|timestamp)$|^date\b|\w (at|on)$", words)
+    return bool(is_named_so and pc.all(pc.match_substring_regex(values, r"^[345]\d{4}(\.\d+)?$")).as_py())
+
+
 def has_order(values: Any) -> bool:
     """Whether reading the day first or the month first can make a difference."""
     return bool(pc.any(pc.match_substring_regex(values, r"^\d\d?[-/]\d\d?[-/]\d\d")).as_py())

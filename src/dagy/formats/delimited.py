@@ -32,6 +32,8 @@ csv.field_size_limit(2**31 - 1)
 
 def read_delimited(text: str, usual: str, options: ReadOptions, warn: Callable[[str], None]) -> Grid | None:
     """`usual` is the separator that the file's name suggests."""
+    if re.match(r"\s*```", text) and options.skip_rows is None:
+        raise PermanentError("it is wrapped in a Markdown code fence. Remove the ``` lines.")
     if hint := _EXCEL_HINT.match(text):
         text = text[hint.end() :]
     separator = options.delimiter or (hint[1] if hint else _detect_separator(text, usual, options))

@@ -29,14 +29,12 @@ def respell(values: Any, decimal: str) -> Any:
     """Each value in the form `-1234.5`, or null where it is no number with this decimal mark."""
     if pc.all(pc.match_substring_regex(values, r"^-?\d+(\.\d+)?$" if decimal == "." else r"^-?\d+$")).as_py():
         return values
-    if pc.any(is_stored := pc.match_substring(values, STORED_POINT)).as_py():
-        written = respell(pc.if_else(is_stored, None, values), decimal)
-        return pc.if_else(is_stored, pc.replace_substring(values, STORED_POINT, "."), written)
     values = _plain_signs(_plain_digits(values))
-    numbers = pc.if_else(pc.match_substring_regex(values, _pattern(decimal)), values, None)
+    pattern = rf"{_pattern(decimal)}|^-?\d+{STORED_POINT}\d+([eE][+-]?\d+)?$"
+    numbers = pc.if_else(pc.match_substring_regex(values, pattern), values, None)
     group = "," if decimal == "." else "."
     numbers = pc.replace_substring_regex(numbers, rf"^\+|[{group}{_SPACES}]", "")
-    return pc.replace_substring(pc.replace_substring(numbers, "\u2212", "-"), ",", ".")
+    return pc.replace_substring_regex(pc.replace_substring(numbers, "\u2212", "-"), f"[,{STORED_POINT}]", ".")
 
 
 def _plain_digits(values: Any) -> Any:
@@ -61,7 +59,10 @@ def without_currency(values: Any) -> Any:
 
 def marks_shown(values: Any) -> set[str]:
     """The decimal mark that explains more of the values than the other, if one does."""
-    marked = values.filter(pc.match_substring_regex(values, r"^[^a-df-zA-DF-Z]*[.,]"))
+    is_marked = pc.match_substring_regex(values, r"^[^a-df-zA-DF-Z]*[.,]")
+    if not pc.any(is_marked).as_py():
+        return set()
+    marked = _plain_signs(values).filter(is_marked)
     point, comma = (pc.count(respell(marked, mark)).as_py() for mark in ".,")
     return set() if point == comma else {"." if point > comma else ","}
 
