@@ -13,6 +13,8 @@ class Traits:
     cases_setting: str = ""  # a list of {when, port}, of which none is evaluated after the first that holds
     function_setting: str = ""  # names a function, which counts as its code
     has_python: Callable[[Mapping[str, Any]], bool] | None = None  # in its code settings, for this config
+    # A version for only some configs, so that a corrected read is repeated and a write is not.
+    revision: Callable[[Mapping[str, Any]], str | None] | None = None
 
 
 NO_TRAITS = Traits()

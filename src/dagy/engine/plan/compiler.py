@@ -196,6 +196,8 @@ class _Compiler:
         planned.code_fields = code_fields(node) & templates.keys()
         show = _without_comments if traits.has_python and traits.has_python(node.config) else repr
         texts = [show(unwrap(node.config[name])) for name in sorted(planned.code_fields)]
+        if traits.revision and (revision := traits.revision(node.config)):
+            texts.append(revision)
         objects: tuple[Any, ...] = (cls,)
         if isinstance(path := templates.get(traits.function_setting), Constant) and path.value:
             objects += (import_target(path.value, work.folder),)
