@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import os
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Coroutine, Iterable, Sequence
 from dataclasses import replace
 from types import MethodType
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, overload
@@ -25,6 +25,7 @@ from dagy.spec.validation.levels import is_name
 P = ParamSpec("P")
 Rest = ParamSpec("Rest")
 R = TypeVar("R")
+T = TypeVar("T")
 
 
 class Flow(BaseFlow, NodeMaker, Generic[P, R]):
@@ -44,13 +45,16 @@ class Flow(BaseFlow, NodeMaker, Generic[P, R]):
             result = call(self, self._inputs(args, kwargs))
         return result
 
-    def map(self, items: Iterable[Any], /, **fixed: Any) -> list[R]:
+    @overload
+    def map(self: Flow[P, Coroutine[Any, Any, T]], items: Iterable[Any], /, **fixed: Any) -> list[T]: ...
+    @overload
+    def map(self, items: Iterable[Any], /, **fixed: Any) -> list[R]: ...
+    def map(self, items: Iterable[Any], /, **fixed: Any) -> Any:
         """Run once for each item, passed as the first argument. In a flow the items run concurrently."""
         if (trace := current_trace.get()) is None:
             call: Callable[..., R] = self
             return [call(item, **fixed) for item in items]
-        results: list[R] = self.pinned()._add_map(trace, items, fixed)
-        return results
+        return self.pinned()._add_map(trace, items, fixed)
 
     @overload
     def __get__(self, instance: None, owner: type | None = None) -> Self: ...

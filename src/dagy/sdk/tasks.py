@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Coroutine, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from pathlib import Path
 from types import MethodType
@@ -23,6 +23,7 @@ from dagy.spec.ports import ports_of
 
 P = ParamSpec("P")
 R = TypeVar("R")
+T = TypeVar("T")
 
 context_for_test: ContextVar[ExecutionContext | None] = ContextVar("dagy_context_for_test", default=None)
 
@@ -48,14 +49,17 @@ class Task(NodeMaker, Generic[P, R]):
         result: R = self._add(trace, args, kwargs)
         return result
 
-    def map(self, items: Iterable[Any], /, **fixed: Any) -> list[R]:
+    @overload
+    def map(self: Task[P, Coroutine[Any, Any, T]], items: Iterable[Any], /, **fixed: Any) -> list[T]: ...
+    @overload
+    def map(self, items: Iterable[Any], /, **fixed: Any) -> list[R]: ...
+    def map(self, items: Iterable[Any], /, **fixed: Any) -> Any:
         """Run once for each item, passed as the first argument. In a flow the items run concurrently."""
         trace = current_trace.get()
         if trace is None:
             function: Callable[..., R] = self.plain_function
             return [function(item, **fixed) for item in items]
-        results: list[R] = self._add_map(trace, items, fixed)
-        return results
+        return self._add_map(trace, items, fixed)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         if instance is None:
