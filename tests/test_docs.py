@@ -38,6 +38,15 @@ def steady(text):
     return " ".join(VARYING.sub("", text).split())
 
 
+def test_the_readmes_samples_pass_a_strict_type_check(tmp_path):
+    samples = [text for language, _, text in blocks(ROOT / "README.md") if language == "python"]
+    wrong = "crawl(urls=1)  # type: ignore[arg-type]"  # an error too, if it is not needed
+    (tmp_path / "readme.py").write_text("\n".join([*samples, wrong]))
+    cache = ROOT / ".mypy_cache" / "readme"
+    done = run([sys.executable, "-m", "mypy", "--strict", f"--cache-dir={cache}", "readme.py"], tmp_path)
+    assert done.returncode == 0, done.stdout
+
+
 def check_session(text, folder):
     """Each line that the page shows must be among what the command prints. `...` stands for the rest."""
     for exchange in re.split(r"^\$ ", text, flags=re.MULTILINE)[1:]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Set
 from types import NoneType, UnionType
 from typing import Any, Final, Literal, Union, get_args, get_origin
@@ -14,6 +15,7 @@ from dagy.spec.ports import ANY_PORT, Port
 from dagy.spec.problems import KeyPath, shown
 from dagy.spec.validation.levels import Site
 from dagy.values.annotations import describe, item_annotation, mismatch, port_types
+from dagy.values.jsonform import is_array
 from dagy.values.tables import is_table
 from dagy.values.types import DataType, can_connect
 
@@ -129,9 +131,10 @@ def item_of(site: Site, reference: Reference, source: Port) -> Port:
 def check_items(site: Site, template: Template) -> None:
     """Check a `for_each` that is not an edge."""
     if isinstance(template, Constant):
-        if isinstance(template.value, list | tuple | range | Set) or is_table(template.value):
+        items = template.value
+        if isinstance(items, list | tuple | range | Set | deque) or is_table(items) or is_array(items):
             return
-        given = shown(template.value)
+        given = shown(items)
     elif isinstance(template, DictOf) or (isinstance(template, Expression) and template.is_text):
         given = "a mapping" if isinstance(template, DictOf) else "text"
     else:
