@@ -28,9 +28,10 @@ def calls(project):
 
 
 def test_a_rerun_reuses_every_result_and_so_does_the_next(project):
-    for run in (first := dagy.rerun("completed"), dagy.rerun(first.id)):
+    """But for a reader that has been corrected. It reads the same here, so what follows it is reused."""
+    for run, repeated in [(first := dagy.rerun("completed"), ["file_read"]), (dagy.rerun(first.id), [])]:
         assert run.state == "completed"
-        assert [path for path, node in run.nodes.items() if not node.reused] == []
+        assert [path for path, node in run.nodes.items() if not node.reused] == repeated
     assert calls(project) == []
 
 

@@ -65,6 +65,8 @@ def _is_taken_as(kind: ColumnType, own: Any) -> bool:
 
 def _has_more_places(cells: Any, scale: int) -> Any:
     if pa.types.is_decimal(cells.type):
+        if cells.type.scale <= scale:
+            return pa.array([False])
         return pc.not_equal(pc.round(cells, scale, round_mode="towards_zero"), cells)
     # A float's own error, as in 0.1 + 0.2, is no further place.
     cells = cells.cast(pa.float64())
