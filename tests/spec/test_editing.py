@@ -113,6 +113,89 @@ def test_a_renamed_node_keeps_its_place_and_its_comments():
     assert changes(ORDERS, update_text(ORDERS, document)) == ["-  total:", "+  sum:"]
 
 
+NOTED = """\
+nodes:
+  # About a.
+  a:  # beside a
+    type: task
+    retries: 1  # flaky
+    # the end of a
+
+  # About b.
+  b:
+    type: task
+
+  each:
+    type: loop
+    nodes:
+      # About c.
+      c: {type: 'wait'}  # beside c
+"""
+
+
+def comments_by_node(text):
+    """The comments on top of each node, and on its first line."""
+    found = re.findall(r"(?m)^ +(?:(# About \w).\n +)?(\w+):(?=\s+#|\n +type| \{)[^#\n]*(#.*)?", text)
+    return {name: f"{above} {beside}".strip() for above, name, beside in found if above or beside}
+
+
+def test_a_node_that_is_renamed_and_changed_keeps_its_comments():
+    document = read_document(NOTED)
+    nodes = document["nodes"]
+    document["nodes"] = {"first": nodes.pop("a") | {"retries": 2}} | nodes
+    expected = NOTED.replace("  a:", "  first:").replace("retries: 1", "retries: 2")
+    assert update_text(NOTED, document) == expected
+    assert update_text(NOTED, document, [(("nodes", "a"), ("nodes", "first"))]) == expected
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_node_takes_its_lines_into_a_loop_and_out_of_one(newline):
+    document = read_document(NOTED)
+    nodes, body = document["nodes"], document["nodes"]["each"]["nodes"]
+    body["a"], nodes["c"] = nodes.pop("a"), body.pop("c")
+    assert update_text(NOTED.replace("\n", newline), document) == newline.join(
+        [
+            "nodes:",
+            "  # About b.",
+            "  b:",
+            "    type: task",
+            "",
+            "  each:",
+            "    type: loop",
+            "    nodes:",
+            "      # About a.",
+            "      a:  # beside a",
+            "        type: task",
+            "        retries: 1  # flaky",
+            "        # the end of a",
+            "",
+            "  # About c.",
+            "  c: {type: 'wait'}  # beside c",
+            "",
+        ]
+    )
+
+
+@settings(max_examples=60)
+@given(st.data())
+def test_comments_follow_their_nodes_through_any_renames_moves_and_deletions(data):
+    document, moves = read_document(NOTED), []
+    bodies = {("nodes",): document["nodes"], ("nodes", "each", "nodes"): document["nodes"]["each"]["nodes"]}
+    places = {"a": ("nodes", "a"), "b": ("nodes", "b"), "c": ("nodes", "each", "nodes", "c")}
+    for _ in range(data.draw(st.integers(1, 3))):
+        first = data.draw(st.sampled_from(sorted(places)))
+        place = places.pop(first)
+        node = bodies[place[:-1]].pop(place[-1])
+        if data.draw(st.integers(0, 4)):
+            free = sorted(set("abcxy") - {taken[-1] for taken in places.values()})
+            body, name = data.draw(st.sampled_from(list(bodies))), data.draw(st.sampled_from(free))
+            bodies[body][name], places[first] = node | {"cache": True}, (*body, name)
+            moves.append((place, places[first]))
+    result, before = update_text(NOTED, document, moves), comments_by_node(NOTED)
+    assert read_document(result) == document
+    assert comments_by_node(result) == {place[-1]: before[first] for first, place in places.items()}
+
+
 def test_json_stays_json_in_its_own_indentation():
     result = edited(JSON, "nodes", "load", "config", "types", to={"id": "string"})
     assert result == json.dumps(read_document(result), indent=4)

@@ -5,12 +5,15 @@ from __future__ import annotations
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any, Final, NamedTuple
+from typing import Any, Final
 
+from dagy.spec.files.carrying import Edit, put_in, take_out
+from dagy.spec.files.flow_file import read_document
+from dagy.spec.files.moves import Move, Moves
 from dagy.spec.files.reading import as_document
 from dagy.spec.files.source import BOM, Source, read_source
 from dagy.spec.files.spelling import Indentation, after_dash, after_key, block, inline, json_text, key_text
@@ -23,21 +26,23 @@ _HEADER_COMMENT: Final = re.compile(r"(?:[ \t]+[|>&!]\S*)*([ \t]+#[^\r\n]*)")
 _BLANK_LINE: Final = re.compile(r"[ \t]*\r?\n")
 
 
-def update_text(old_text: str, document: Mapping[str, Any]) -> str:
+def update_text(old_text: str, document: Mapping[str, Any], moves: Sequence[Move] | None = None) -> str:
     """Text that reads as `document` and is otherwise `old_text`: its comments, order, quotes and spacing.
 
+    `moves` are the renames and moves that led to the document, if they are known.
     Raises InvalidFlow if the old text is neither YAML nor JSON.
     """
     wanted = as_document(document)
-    source = original = read_source(old_text)
+    original = read_source(old_text)
     mark = BOM if old_text.startswith(BOM) else ""
     newline = "\r\n" if old_text.count("\r\n") * 2 > old_text.count("\n") else "\n"
-    with suppress(InvalidFlow):
-        for _ in range(_ROUNDS if isinstance(source.document, dict) else 0):
-            if not _same(source.document, wanted):
-                source = read_source(_Splicer(source, newline).apply(wanted))
-            if _same(source.document, wanted):
-                return mark + source.text
+    if isinstance(original.document, dict):
+        if not moves and _same(original.document, wanted):
+            return old_text
+        with suppress(InvalidFlow):  # Lines cannot be carried away from an alias that needs their anchor.
+            return mark + _carried(original, wanted, Moves(original.document, wanted, moves), newline).text
+        with suppress(InvalidFlow):
+            return mark + _spliced(original, wanted, newline).text
     # The old text has no mapping, or one in a form that cannot be spliced: keep its opening comments.
     opening = original.text[: original.tree.start] if original.tree.end else original.text
     comments = "".join(f"{line}\n" for line in opening.splitlines() if line.startswith("#"))
@@ -47,6 +52,26 @@ def update_text(old_text: str, document: Mapping[str, Any]) -> str:
     return mark + f"{comments}{fresh}\n".replace("\n", newline)
 
 
+def _carried(source: Source, wanted: dict[str, Any], moves: Moves, newline: str) -> Source:
+    text, carried = take_out(source, moves)
+    if text != source.text and (source := read_source(text)).problems:
+        read_document(text)  # A rename inside brackets can leave two keys alike.
+    source = _spliced(source, wanted, newline)
+    for depth in sorted({len(entry.place) for entry in carried}):
+        text = put_in(source, (entry for entry in carried if len(entry.place) == depth))
+        source = _spliced(read_source(text), wanted, newline)
+    return source
+
+
+def _spliced(source: Source, wanted: dict[str, Any], newline: str) -> Source:
+    for _ in range(_ROUNDS):
+        if not _same(source.document, wanted):
+            source = read_source(_Splicer(source, newline).apply(wanted))
+        if _same(source.document, wanted):
+            return source
+    raise InvalidFlow([])
+
+
 def _same(old: Any, new: Any) -> bool:
     """Equality in which true is not 1, but 1.0 is: a browser does not keep those two apart."""
     if isinstance(old, dict) and isinstance(new, dict):
@@ -54,12 +79,6 @@ def _same(old: Any, new: Any) -> bool:
     if isinstance(old, list) and isinstance(new, list):
         return len(old) == len(new) and all(map(_same, old, new))
     return bool(old == new) and isinstance(old, bool) == isinstance(new, bool)
-
-
-class _Edit(NamedTuple):
-    start: int
-    end: int
-    text: str
 
 
 @dataclass(slots=True)
@@ -74,8 +93,8 @@ class _Plan:
 class _Splicer:
     def __init__(self, source: Source, newline: str) -> None:
         self._source, self._text, self._newline = source, source.text, newline
-        self._indentation = self._observe_manner()
-        self._edits: list[_Edit] = []
+        self._indentation = self._observe_indentation()
+        self._edits: list[Edit] = []
         self._changed: set[Written] = set()  # anchored values whose aliases must be written out
 
     def apply(self, wanted: dict[str, Any]) -> str:
@@ -84,7 +103,7 @@ class _Splicer:
         for _ in range(2):
             self._edits = []
             if not self._collection(tree, self._source.document, wanted):
-                self._edits = [_Edit(tree.start, tree.end, self._whole(wanted))]
+                self._edits = [Edit(tree.start, tree.end, self._whole(wanted))]
             self._changed = {
                 target
                 for target in targets
@@ -109,7 +128,7 @@ class _Splicer:
             return json_text(wanted, step=self._indentation.step)
         return block(wanted, self._margin(self._source.tree.start), self._indentation)
 
-    def _observe_manner(self) -> Indentation:
+    def _observe_indentation(self) -> Indentation:
         found: dict[str, Counter[str]] = {"map": Counter(), "list": Counter()}
         for written in _within(self._source.tree):
             for entry in written.entries:
@@ -150,7 +169,7 @@ class _Splicer:
         for entry, (before, after) in plan.kept.items():
             if entry.key and entry in plan.renamed:
                 self._edits.append(
-                    _Edit(entry.key.start, entry.key.end, self._key(plan.renamed[entry], written))
+                    Edit(entry.key.start, entry.key.end, self._key(plan.renamed[entry], written))
                 )
             if not entry.is_merge:
                 self._value(written, entry, before, after)
@@ -194,18 +213,18 @@ class _Splicer:
                 "" if written.end > written.start else " " if self._text[written.start - 1] == ":" else ": "
             )
             spelt = self._bracketed(new, entry, self._starts_line(entry.start), quote)
-            self._edits.append(_Edit(written.start, written.end, lead + spelt))
+            self._edits.append(Edit(written.start, written.end, lead + spelt))
             return
         spelt = self._after_indicator(entry, new)
         if "\n" not in spelt and "\n" not in self._text[entry.opened : written.end]:
             lead = " " if written.start == entry.opened else ""
-            self._edits.append(_Edit(written.start, written.end, lead + inline(new, quote=quote)))
+            self._edits.append(Edit(written.start, written.end, lead + inline(new, quote=quote)))
             return
         end = line_end(self._text, written.end)
         header = _HEADER_COMMENT.match(self._text, entry.opened)
         comment = header[1] if header else self._text[written.end : end].rstrip()
         first, line_break, rest = spelt.partition("\n")
-        self._edits.append(_Edit(entry.opened, end, first + comment + line_break + rest))
+        self._edits.append(Edit(entry.opened, end, first + comment + line_break + rest))
 
     def _after_indicator(self, entry: Entry, new: Any) -> str:
         written, margin, indentation = entry.value, self._margin(entry.start), self._indentation
@@ -237,9 +256,9 @@ class _Splicer:
         last = max(index for index, entry in enumerate(entries) if entry in plan.kept)
         for entry, following in pairwise(entries[: last + 1]):
             if entry not in plan.kept:
-                self._edits.append(_Edit(entry.start, following.start, ""))
+                self._edits.append(Edit(entry.start, following.start, ""))
         if last < len(entries) - 1:
-            self._edits.append(_Edit(entries[last].value.end, entries[-1].value.end, ""))
+            self._edits.append(Edit(entries[last].value.end, entries[-1].value.end, ""))
         for previous, additions in plan.added.items():
             spelt = comma.join(
                 ("" if key is None else f"{self._key(key, written)}: ")
@@ -247,7 +266,7 @@ class _Splicer:
                 for key, value in additions
             )
             at = previous.value.end if previous else entries[0].start
-            self._edits.append(_Edit(at, at, comma + spelt if previous else spelt + comma))
+            self._edits.append(Edit(at, at, comma + spelt if previous else spelt + comma))
 
     def _rearrange_lines(self, written: Written, plan: _Plan) -> None:
         entries = written.entries
@@ -264,9 +283,9 @@ class _Splicer:
             spelt = (gap + margin).join(block(part, margin, self._indentation) for part in parts)
             if previous or not plan.kept:
                 at = line_end(self._text, (previous or entries[-1]).value.end)
-                self._edits.append(_Edit(at, at, (gap if previous else "\n") + margin + spelt))
+                self._edits.append(Edit(at, at, (gap if previous else "\n") + margin + spelt))
             else:
-                self._edits.append(_Edit(entries[0].start, entries[0].start, spelt + gap + margin))
+                self._edits.append(Edit(entries[0].start, entries[0].start, spelt + gap + margin))
 
     def _blank_line_above(self, position: int) -> bool:
         """Whether a blank line comes before this line and the comments on top of it."""
@@ -278,18 +297,18 @@ class _Splicer:
                 return not line
         return False
 
-    def _removal(self, entry: Entry) -> _Edit:
+    def _removal(self, entry: Entry) -> Edit:
         """Take out an entry's lines with the line break before them, so that edits never share one."""
         text, start = self._text, self._line_start(entry.start)
         end = line_end(text, entry.value.end)
         following = text.find("\n", end) + 1
         if not start:
-            return _Edit(0, following or end, "")
+            return Edit(0, following or end, "")
         above = self._line_start(start - 1)
         blank_below = following in (0, len(text)) or _BLANK_LINE.match(text, following)
         if above and blank_below and _BLANK_LINE.fullmatch(text, above, start):
             start = above
-        return _Edit(start - (2 if text[start - 2 : start] == "\r\n" else 1), end, "")
+        return Edit(start - (2 if text[start - 2 : start] == "\r\n" else 1), end, "")
 
 
 def _plan_list(written: Written, old: list[Any], new: list[Any]) -> _Plan:

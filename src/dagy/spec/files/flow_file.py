@@ -46,7 +46,10 @@ def read_document(text: str) -> dict[str, Any]:
 
 
 def dump_flow(spec: FlowSpec, form: Literal["yaml", "json"] = "yaml") -> str:
-    document = to_document(spec)
+    return dump_document(to_document(spec), form)
+
+
+def dump_document(document: dict[str, Any], form: str) -> str:
     return (json_text(document, step="  ") if form == "json" else block(document, "", Indentation())) + "\n"
 
 
