@@ -1,6 +1,5 @@
 """The commands for writing a flow. None of them runs it."""
 
-import re
 import shlex
 from collections.abc import Iterator
 from enum import StrEnum
@@ -13,8 +12,9 @@ from dagy.cli.arguments import AsJson, FlowPath, checked_flow
 from dagy.cli.terminal import Terminal, cell, problem_document
 from dagy.cli.values import brief
 from dagy.cli.wording import counted, shortened
-from dagy.engine.plan.definitions import Definition
 from dagy.errors import DagyError
+from dagy.spec.credentials import name_secrets, written_credentials
+from dagy.spec.document import to_document
 from dagy.spec.graph import mermaid, stages
 from dagy.spec.literals import unwrap
 from dagy.spec.model import UNSET, FlowSpec, NodeSpec
@@ -162,22 +162,17 @@ def export(
     path: FlowPath, to: Annotated[Form, typer.Option(case_sensitive=False, help="The form.")] = Form.YAML
 ) -> None:
     """Print a flow as a YAML or JSON flow file."""
-    from dagy.spec.files.flow_file import dump_flow
+    from dagy.spec.files.flow_file import dump_document
 
     with Terminal(reserve=True) as terminal:
         spec = _sound_spec(terminal, path)
-        credentials = Definition.of(spec).secrets
+        document = to_document(spec)
+        for found in name_secrets(document, written_credentials(spec)):
+            terminal.warn(f"{found.omission} `dagy secret set {found.secret_name}` supplies it.")
         for node_path, node, _ in spec.walk():
-            for field, value in node.config.items():
-                if isinstance(written := unwrap(value), str) and written in credentials:
-                    name = re.sub(r"[^A-Z0-9]+", "_", f"{node_path}_{field}".upper())
-                    node.config[field] = f"${{{{ secrets.{name} }}}}"
-                    terminal.warn(
-                        f"'{field}' of '{node_path}' is left out. `dagy secret set {name}` supplies it."
-                    )
             if node.call and "<" in node.call:
                 terminal.warn(
                     f"'{node_path}' calls {node.call}, which a flow file cannot import. "
                     "Define it with `def` at the top level of its module."
                 )
-        terminal.write(dump_flow(spec, "json" if to is Form.JSON else "yaml"))
+        terminal.write(dump_document(document, "json" if to is Form.JSON else "yaml"))

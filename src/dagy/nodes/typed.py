@@ -69,7 +69,7 @@ class TypedNode(FlowNode, Generic[Config]):
 
     @classmethod
     def config_schema(cls) -> list[NodeConfigField]:
-        return [_form_field(info.alias or name, info) for name, info in cls.config_model.model_fields.items()]
+        return [form_field(info.alias or name, info) for name, info in cls.config_model.model_fields.items()]
 
     @classmethod
     def check_config(cls, config: Mapping[str, Any], unknown: Collection[str] = ()) -> list[tuple[str, str]]:
@@ -109,9 +109,9 @@ _KINDS: dict[Any, ConfigFieldType] = {
 }
 
 
-def _form_field(name: str, info: FieldInfo) -> NodeConfigField:
-    annotation = _bare(info.annotation)
-    choices = _choices(annotation)
+def form_field(name: str, info: FieldInfo) -> NodeConfigField:
+    annotation = bare_annotation(info.annotation)
+    choices = choices_of(annotation)
     inferred = ConfigFieldType.SELECT if choices else _KINDS.get(annotation, ConfigFieldType.JSON)
     extra = info.json_schema_extra if isinstance(info.json_schema_extra, dict) else {}
     default = None if info.is_required() else info.get_default(call_default_factory=True)
@@ -126,18 +126,19 @@ def _form_field(name: str, info: FieldInfo) -> NodeConfigField:
     )
 
 
-def _choices(annotation: Any) -> tuple[Any, ...]:
+def choices_of(annotation: Any) -> tuple[Any, ...]:
+    annotation = bare_annotation(annotation)
     if isinstance(annotation, type) and issubclass(annotation, Enum):
         return tuple(member.value for member in annotation)
     return get_args(annotation) if get_origin(annotation) is Literal else ()
 
 
-def _bare(annotation: Any) -> Any:
+def bare_annotation(annotation: Any) -> Any:
     """The annotation without `| None` and `Annotated`."""
     if get_origin(annotation) is Annotated:
-        return _bare(get_args(annotation)[0])
+        return bare_annotation(get_args(annotation)[0])
     if get_origin(annotation) in (Union, types.UnionType):
         members = [member for member in get_args(annotation) if member is not type(None)]
         if len(members) == 1:
-            return _bare(members[0])
+            return bare_annotation(members[0])
     return annotation

@@ -96,7 +96,10 @@ class _Timed:
 
 
 async def _refused(request: Request, error: DagyError) -> Response:
-    return response_for(error)
+    caller = getattr(request.state, "caller", None)
+    return response_for(
+        error.for_editors if isinstance(error, Refusal) and caller and caller.may("editor") else error
+    )
 
 
 async def _invalid(request: Request, error: RequestValidationError) -> Response:

@@ -44,6 +44,7 @@ class Refusal(DagyError):
         super().__init__("\n".join([message, *(problem.message for problem in problems)]))
         self.status = status
         self.headers = headers
+        self.for_editors = self  # It may say more.
         self.body = ApiError(
             code=_CODES.get(status, "ERROR"),
             message=message,

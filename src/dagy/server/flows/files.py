@@ -6,12 +6,12 @@ import threading
 import time
 from collections import defaultdict
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, Final
 
-from dagy.runs.deployments.programs import Program
+from dagy.runs.deployments.programs import Program, masked
 from dagy.runs.deployments.snapshots import project_files
 from dagy.server.errors import Refusal
 from dagy.server.flows.catalogue import Catalogue
@@ -20,7 +20,7 @@ from dagy.server.inspector.answers import FileReport, FlowReport, source_by_suff
 from dagy.server.inspector.pool import InspectionFailed, Inspectors
 from dagy.server.limits import MAX_FOLDER_DEPTH
 from dagy.server.models.common import Problem
-from dagy.server.models.flows import Source
+from dagy.server.models.flows import Exported, ExportRequest, Source
 from dagy.server.models.nodes import NodeDefinition
 from dagy.server.settings import Settings
 from dagy.spec.limits import MAX_FILE_BYTES
@@ -38,6 +38,7 @@ _SIGNS: Final = {
     ".py": re.compile(rb"^(?:@|\w+ *= *)(?:\w+\.)?flow\b|^\w+ *=.*\.to_flow\(\)", re.MULTILINE),
 }
 _FILE_NAME: Final = re.compile(r"\w[\w .+-]{0,59}")
+_FOLDER_NAME: Final = re.compile(r"(?!\.|_orgs$)[^/\\:]+")
 _NOT_NAMES: Final = frozenset({"validate", "import", "export"})
 _RECHECK_SECONDS: Final = 5.0
 
@@ -49,10 +50,7 @@ class FlowFile:
     text: str
     source: Source
     report: FlowReport
-
-    @property
-    def etag(self) -> str:
-        return f'"{hashlib.sha256(self.text.encode()).hexdigest()[:32]}"'
+    etag: str
 
     @property
     def read_only(self) -> bool:
@@ -68,9 +66,25 @@ class FlowFile:
             raise self._invalid()
         return self.report.document
 
+    def discreet_problems(self) -> list[Problem]:
+        """For those who may not edit: a problem can quote a line that holds a credential."""
+        if self.report.is_understood:
+            problems = [problem.model_dump() for problem in self.report.problems]
+            return list(map(Problem.model_validate, masked(problems, self.report.secrets)))
+        cause, fix = (
+            "the file has an error, and may hold credentials, so it is not shown",
+            "An editor can see and mend it.",
+        )
+        return [Problem(code="not-shown", cause=cause, fix=fix, message=f"{cause.capitalize()}. {fix}")]
+
     def _invalid(self) -> Refusal:
-        errors = [problem for problem in self.report.problems if problem.severity == "error"]
-        return Refusal(422, f"Flow '{self.name}' is not valid.", problems=errors)
+        def refusal(problems: list[Problem]) -> Refusal:
+            errors = [problem for problem in problems if problem.severity == "error"]
+            return Refusal(422, f"Flow '{self.name}' is not valid.", problems=errors)
+
+        discreet = refusal(self.discreet_problems())
+        discreet.for_editors = refusal(self.report.problems)
+        return discreet
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,6 +116,7 @@ class FlowFiles:
         self._inspecting: defaultdict[Path, threading.Lock] = defaultdict(threading.Lock)
         self._saving: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
         self._places: dict[tuple[str, str], Path] = {}
+        self._last_readable: dict[tuple[str, Path], str] = {}
 
     def all(self, org: str) -> dict[str, FlowFile]:
         folder = self._settings.folder_of(org)
@@ -115,18 +130,30 @@ class FlowFiles:
             flows[flow.name] = flow
         return dict(sorted(flows.items()))
 
-    def find(self, org: str, name: str) -> FlowFile | None:
+    def find(self, org: str, name: str, read_from: str | None = None) -> FlowFile | None:
+        """`read_from` is the file that the flow was in, where it may now be broken or named otherwise."""
+        if read_from is not None:
+            path = self._settings.folder_of(org) / read_from
+            if (self._places.get((org, name)) == path or path in self._candidates(org)) and (
+                flows := self.in_file(org, path)
+            ):
+                if flows[0].name != name and len(flows) == 1:  # Another file may have that name.
+                    flows = [flow for flow in self.all(org).values() if flow.path == path] or flows
+                if found := next((flow for flow in flows if flow.name == name or len(flows) == 1), None):
+                    return found
         if (file := self._places.get((org, name))) is None:
             file = next((file for file in self._candidates(org) if file.stem == name), None)
         for flow in self.in_file(org, file) if file else ():
             if flow.name == name:
                 self._places[org, name] = flow.path
                 return flow
+            if flow.report.document is None and not flow.read_only:  # Broken, it cannot tell its name.
+                return self.all(org).get(name) or replace(flow, name=name)
         self._places.pop((org, name), None)
         return self.all(org).get(name)
 
-    def get(self, org: str, name: str) -> FlowFile:
-        if flow := self.find(org, name):
+    def get(self, org: str, name: str, read_from: str | None = None) -> FlowFile:
+        if flow := self.find(org, name, read_from):
             return flow
         fix = suggest(name, self.all(org), "GET /flows lists the flows.")
         raise Refusal(404, f"There is no flow '{name}'. {fix}", field="name")
@@ -139,17 +166,28 @@ class FlowFiles:
                 if not self._is_current(org, file):
                     self._known[org, file] = self._inspect(org, file)
         report = self._known[org, file].report
-        return [FlowFile(flow.name, file, report.text, report.source, flow) for flow in report.flows]
+        if report.flows and report.flows[0].document is not None:
+            self._last_readable[org, file] = report.text
+        etag = f'"{hashlib.sha256(report.text.encode()).hexdigest()[:32]}"'
+        return [FlowFile(flow.name, file, report.text, report.source, flow, etag) for flow in report.flows]
 
     def check(self, org: str, written: str | dict[str, Any], draft_of: str | None = None) -> FlowReport:
         """Validate a flow that is not saved. If it is valid, its `program` can be run."""
-        stored = self.find(org, draft_of) if draft_of else None
-        file = stored.path if stored else self._settings.folder_of(org) / "unsaved"
-        file = file.with_suffix(".yaml")  # which JSON also is
+        file = self._file_of_draft(org, draft_of)
         try:
             return FlowReport.model_validate(self._ask(org, "check", written=written, file=str(file)))
         except InspectionFailed as failure:
             return FlowReport(name=file.stem, problems=failure.body.problems)
+
+    def export(self, org: str, draft: ExportRequest) -> Exported:
+        asked = dict(draft) | {"file": str(self._file_of_draft(org, draft.flow))}
+        del asked["flow"]
+        return Exported.model_validate(self._ask(org, "export", **asked))
+
+    def _file_of_draft(self, org: str, name: str | None) -> Path:
+        stored = self.find(org, name) if name else None
+        file = stored.path if stored else self._settings.folder_of(org) / "unsaved"
+        return file.with_suffix(".yaml")  # which JSON also is
 
     def _ask(self, org: str, question: str, **arguments: Any) -> Any:
         """Ask an inspector something about a flow, which may use the organisation's registered nodes."""
@@ -157,11 +195,17 @@ class FlowFiles:
         return self._inspectors.ask(org, question, registered=registered, **arguments)
 
     def save(
-        self, org: str, name: str, written: str | dict[str, Any], if_match: str | None, only_new: bool
+        self,
+        org: str,
+        name: str,
+        written: str | dict[str, Any],
+        if_match: str | None,
+        only_new: bool,
+        read_from: str | None,
     ) -> tuple[FlowFile, bool]:
         """Write a document or a text. Gives the flow as saved, and whether it is new."""
         with self._saving[org]:
-            old = self.find(org, name)
+            old = self.find(org, name, read_from)
             _check_unchanged(old, name, if_match)
             if old and only_new:
                 raise Refusal(412, f"There is already a flow '{name}'. Choose another name.", field="name")
@@ -171,15 +215,28 @@ class FlowFiles:
                     f"'{name}' is in {old.path.name}, which is read-only here. Save it under another name.",
                     field="name",
                 )
-            file = old.path if old else self._new_file(org, name)
+            file = old.path if old else self._former_file(org, read_from) or self._new_file(org, name)
             prepared = self._inspectors.ask(
-                org, "prepare_save", written=written, file=str(file), name=name, old_text=old and old.text
+                org,
+                "prepare_save",
+                written=written,
+                file=str(file),
+                name=name,
+                old_text=old and self._readable_text(org, old),
             )
             if (new_name := prepared["name"]) != (old.report.name if old else name):
-                self._check_rename(org, name, new_name, exists=old is not None)
+                self._check_rename(org, name, new_name, file, exists=bool(old or read_from))
             self._write(file, prepared["text"], old)
             [saved] = self.in_file(org, file)
             return saved, old is None
+
+    def _readable_text(self, org: str, flow: FlowFile) -> str:
+        """Its text or, if that cannot be parsed, the last that could: there the comments can be found."""
+        return (
+            self._last_readable.get((org, flow.path), flow.text)
+            if flow.report.document is None
+            else flow.text
+        )
 
     def delete(self, org: str, flow: FlowFile, if_match: str | None) -> None:
         _check_unchanged(flow, flow.name, if_match)
@@ -237,12 +294,25 @@ class FlowFiles:
             file = folder / f"{name}-{number}.yaml"
         return file
 
-    def _check_rename(self, org: str, name: str, new_name: str, *, exists: bool) -> None:
+    def _former_file(self, org: str, read_from: str | None) -> Path | None:
+        """Where to write a flow whose file was deleted."""
+        if read_from is None:
+            return None
+        folder = self._settings.folder_of(org)
+        file = folder / read_from
+        is_served = all(_FOLDER_NAME.fullmatch(part) for part in PurePosixPath(read_from).parts)
+        if not is_served or file.suffix.lower() not in (".yaml", ".yml", ".json"):
+            raise Refusal(422, f"{read_from[:200]!r} cannot be a flow's file.", field="file")
+        if file.exists():
+            raise Refusal(409, f"{read_from} now holds something else. Save a copy.", field="file")
+        return file
+
+    def _check_rename(self, org: str, name: str, new_name: str, file: Path, *, exists: bool) -> None:
         if not exists:
             message = f"The flow is named '{new_name}', but the address says '{name}'. Make them the same."
             raise Refusal(422, message, field="name")
         self._new_file(org, new_name)
-        if self.find(org, new_name):
+        if (other := self.find(org, new_name)) and other.path != file:
             raise Refusal(409, f"There is already a flow '{new_name}'. Choose another name.", field="name")
 
     def _write(self, file: Path, text: str | None, old: FlowFile | None) -> None:
@@ -285,4 +355,4 @@ def _misnamed(flow: FlowFile, holder: FlowFile | None, folder: Path) -> FlowFile
     )
     report = flow.report.model_copy(update={"program": None, "problems": [problem, *flow.report.problems]})
     name = f"{flow.name} ({flow.path.relative_to(folder).as_posix()})".replace("/", ":")
-    return FlowFile(name, flow.path, flow.text, flow.source, report)
+    return replace(flow, name=name, report=report)

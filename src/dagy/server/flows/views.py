@@ -6,6 +6,8 @@ from urllib.parse import quote
 
 from dagy.runs.deployments.programs import masked
 from dagy.server.access.tokens import Caller
+from dagy.server.flows.advice import with_advice
+from dagy.server.flows.discretion import as_seen_by
 from dagy.server.flows.file_stamps import stamp
 from dagy.server.flows.files import FlowFile
 from dagy.server.inspector.answers import source_by_suffix
@@ -15,18 +17,16 @@ from dagy.server.run_views.documents import summary
 from dagy.spec.document import to_document
 
 
-def hidden_from(caller: Caller, flow: FlowFile) -> list[str]:
-    """Credentials written into the flow. An editor sees them, or a save would overwrite them."""
-    return [] if caller.may("editor") else flow.report.secrets
-
-
 def summaries(server: ServerParts, caller: Caller) -> list[FlowSummary]:
-    listed = {name: _of_file(server, caller, flow) for name, flow in server.flows.all(caller.org).items()}
+    listed = {
+        name: _of_file(server, caller, as_seen_by(caller, flow))
+        for name, flow in server.flows.all(caller.org).items()
+    }
     for deployed in server.store.deployments.find(org=caller.org, active=1):
         if deployed.flow not in listed:  # Its file is gone, and its triggers still fire.
             program = server.deployments.program(deployed.id)
             outline = masked(to_document(program.spec), program.secrets)
-            listed[deployed.flow] = _common(server, caller.org, deployed.flow, outline) | {
+            listed[deployed.flow] = _common(server, caller.org, deployed.flow, outline, {}) | {
                 "file": None,
                 "source": source_by_suffix(program.source.file or ""),
                 "read_only": True,
@@ -39,32 +39,44 @@ def summaries(server: ServerParts, caller: Caller) -> list[FlowSummary]:
 
 
 def details(server: ServerParts, caller: Caller, flow: FlowFile) -> FlowDetails:
-    content = masked({"document": flow.report.document, "text": flow.text}, hidden_from(caller, flow))
-    return FlowDetails(**_of_file(server, caller, flow), **content, etag=flow.etag, ports=flow.report.ports)
+    flow = as_seen_by(caller, flow)
+    content: dict[str, Any] = {
+        "document": flow.report.document,
+        "text": flow.text,
+        "ports": flow.report.ports,
+    }
+    return FlowDetails(**_of_file(server, caller, flow), **content, etag=flow.etag)
 
 
 def _of_file(server: ServerParts, caller: Caller, flow: FlowFile) -> dict[str, Any]:
-    report, hidden = flow.report, hidden_from(caller, flow)
-    stamped = stamp(flow.path)
-    return _common(server, caller.org, flow.name, masked(report.outline, hidden)) | {
+    report, stamped = flow.report, stamp(flow.path)
+    return _common(server, caller.org, flow.name, report.outline, report.choices) | {
         "file": flow.path.relative_to(server.settings.folder_of(caller.org)).as_posix(),
         "source": flow.source,
         "read_only": flow.read_only,
         "node_count": report.node_count,
         "valid": report.program is not None,
-        "problems": masked([problem.model_dump() for problem in report.problems], hidden),
+        "problems": with_advice(server, caller.org, report),
         "modified_at": stamped[1] / 1e9 if stamped else time.time(),
     }
 
 
-def _common(server: ServerParts, org: str, name: str, outline: dict[str, Any]) -> dict[str, Any]:
+def _common(
+    server: ServerParts, org: str, name: str, outline: dict[str, Any], choices: dict[str, list[Any]]
+) -> dict[str, Any]:
     hooks = server.store.triggers.find(kind="webhook", org=org, flow=name)
     return {
         "name": name,
         "description": outline.get("description", ""),
         "version": outline.get("version", ""),
         "params": {
-            key: {"default": None, "description": "", "required": "default" not in param} | param
+            key: {
+                "default": None,
+                "description": "",
+                "required": "default" not in param,
+                "choices": choices.get(key, []),
+            }
+            | param
             for key, param in outline.get("params", {}).items()
         },
         "triggers": [trigger for trigger in outline.get("triggers", []) if isinstance(trigger, dict)],

@@ -1,6 +1,7 @@
 """What an inspector says of a file."""
 
 from pathlib import PurePath
+from typing import Any
 
 from pydantic import BaseModel, Field
 
@@ -11,14 +12,23 @@ from dagy.server.models.flows import NodePorts, Source
 from dagy.server.models.nodes import NodeDefinition
 
 
+class SecretUse(BaseModel):
+    name: str
+    node: str | None
+
+
 class FlowReport(BaseModel):
     name: str
     problems: list[Problem]
     document: Document | None = None  # as written
     outline: Document = Field(default_factory=dict)  # what is sound of its top-level keys, but for the nodes
+    choices: dict[str, list[Any]] = Field(default_factory=dict)  # by parameter
     node_count: int = 0
     ports: dict[str, NodePorts] = Field(default_factory=dict)
-    secrets: list[str] = Field(default_factory=list)
+    secrets: list[str] = Field(default_factory=list)  # credentials written into its file
+    is_understood: bool = False  # well enough to know that those are all
+    secret_uses: list[SecretUse] = Field(default_factory=list)
+    followed_flows: list[str] = Field(default_factory=list)
     program: Program | None = None  # only if it is valid
 
 

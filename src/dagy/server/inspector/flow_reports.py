@@ -14,17 +14,20 @@ from dagy.errors import DagyError
 from dagy.executors.process.project import loaded_files
 from dagy.flowgram.documents import read_text, written_type
 from dagy.nodes.registry import node_registry
+from dagy.nodes.typed import choices_of
 from dagy.runs.deployments.programs import Program
 from dagy.sdk.base_flow import BaseFlow
 from dagy.sdk.loading import flows_in, source_of
 from dagy.server.flow_code import attach_registered
 from dagy.server.flows.file_stamps import stamps_of
+from dagy.server.inspector import needs
 from dagy.server.inspector.answers import FileReport, FlowReport, source_by_suffix
 from dagy.server.limits import MAX_FLOW_NODES
 from dagy.server.models import common
 from dagy.server.models.flows import NodePorts, Port
 from dagy.server.models.nodes import NodeDefinition
 from dagy.spec import ports
+from dagy.spec.credentials import written_credentials
 from dagy.spec.document import to_document
 from dagy.spec.files.flow_file import all_problems, read_document
 from dagy.spec.files.reading import Reading, read_path
@@ -34,11 +37,25 @@ from dagy.spec.model import UNSET, FlowSpec, ParamSpec
 from dagy.spec.problems import InvalidFlow, Problem
 from dagy.store.database import StoreError
 from dagy.store.run_meta import FlowSource, ServedCode
+from dagy.values.secrecy import MASK
 
 Registered = Mapping[str, NodeDefinition]
 
 _PLAIN: Final = (UNSET, Any, NoneType, bool, int, float, str, list, dict)
 _PLAIN_CONTAINERS: Final = (list, dict, Union, UnionType)
+# Errors that leave every setting where its node's type expects it, and quote none.
+_HARMLESS: Final = frozenset(
+    {
+        "bad-code",
+        "cycle",
+        "extra-not-installed",
+        "missing-config",
+        "missing-input",
+        "missing-param",
+        "port-type-mismatch",
+        "unknown-name",
+    }
+)
 
 
 def examine_file(file: Path, registered: Registered) -> FileReport:
@@ -52,6 +69,12 @@ def examine_file(file: Path, registered: Registered) -> FileReport:
     else:
         readings = [(read_path(file), source)]
     flows = [examine(reading, source, registered, file.stem) for reading, source in readings]
+    secrets, is_understood = (
+        sorted({key for flow in flows for key in flow.secrets}),
+        all(flow.is_understood for flow in flows),
+    )
+    for flow in flows:  # They share the file's text.
+        flow.secrets, flow.is_understood = secrets, is_understood
     if kind in ("yaml", "json"):
         flows[0].document = None
         with suppress(InvalidFlow):
@@ -123,14 +146,21 @@ def examine(reading: Reading, source: FlowSource, registered: Registered, unname
     except DagyError as error:
         problems = error.problems if isinstance(error, InvalidFlow) else [Problem("bad-flow", str(error))]
         return FlowReport(name=spec.name, problems=_shown(problems))
+    credentials = written_credentials(spec)
     report = FlowReport(
         name=spec.name,
-        problems=_shown(problems),
+        problems=_shown(
+            [*problems, *(needs.written_in_clear(found) for found in credentials if found.value != MASK)]
+        ),
+        is_understood=all(problem.code in _HARMLESS for problem in problems if problem.severity == "error"),
+        secret_uses=list(needs.secret_uses(spec)),
+        followed_flows=needs.followed_flows(spec),
         document=document,
         outline={key: value for key, value in document.items() if key not in ("nodes", "ui")},
+        choices={name: _choices(param.annotation) for name, param in spec.params.items()},
         node_count=count,
         ports=dict(_ports(spec)),
-        secrets=sorted(definition.secrets),
+        secrets=sorted(definition.secrets | {found.value for found in credentials}),
     )
     if not any(problem.severity == "error" for problem in problems):
         used = {kind: registered[kind] for _, n, _ in spec.walk() if (kind := written_type(n)) in registered}
@@ -158,7 +188,13 @@ def _is_builtin(node_type: str) -> bool:
 def _ports(spec: FlowSpec) -> Iterator[tuple[str, NodePorts]]:
     def listed(named: dict[str, ports.Port]) -> list[Port]:
         return [
-            Port(id=name, types=list(map(str, port.types)), required=port.required, many=port.many)
+            Port(
+                id=name,
+                types=list(map(str, port.types)),
+                required=port.required,
+                many=port.many,
+                choices=_choices(port.annotation),
+            )
             for name, port in named.items()
         ]
 
@@ -178,6 +214,10 @@ def _ports(spec: FlowSpec) -> Iterator[tuple[str, NodePorts]]:
                     open_inputs=found.open_input is not None,
                 ),
             )
+
+
+def _choices(annotation: Any) -> list[Any]:
+    return [choice for choice in choices_of(annotation) if type(choice) in (str, int, float, bool)]
 
 
 def _needs_classes(spec: FlowSpec) -> bool:

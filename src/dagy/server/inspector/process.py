@@ -6,7 +6,7 @@ import logging
 from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from dagy.engine.plan.compiler import compile_plan
 from dagy.engine.plan.definitions import recorded_flow
@@ -14,20 +14,22 @@ from dagy.engine.reuse.preview import preview
 from dagy.errors import DagyError
 from dagy.flowgram.documents import read_text
 from dagy.nodes.registry import node_registry
-from dagy.runs.deployments.programs import Program
+from dagy.runs.deployments.programs import Program, masked
 from dagy.runs.drafts import RunMaker, encode_params, without_params
 from dagy.runs.rerunning import draft_rerun
 from dagy.server.child_process import Message, Parent
 from dagy.server.errors import Refusal, as_refusal, refusing_params
-from dagy.server.flow_code import plan_of, stand_in, with_code
+from dagy.server.flow_code import attach_registered, plan_of, stand_in, with_code
 from dagy.server.inspector.flow_reports import examine, examine_file
+from dagy.server.inspector.shapes import shapes_of
 from dagy.server.limits import MAX_FLOW_NODES
 from dagy.server.models.nodes import NodeDefinition
+from dagy.spec.credentials import name_secrets, written_credentials
 from dagy.spec.document import to_document
 from dagy.spec.files.editing import update_text
-from dagy.spec.files.flow_file import read_document
+from dagy.spec.files.flow_file import dump_document, read_document
+from dagy.spec.files.moves import Move
 from dagy.spec.files.reading import as_document, read
-from dagy.spec.files.spelling import json_text
 from dagy.spec.literals import read_data, unwrap
 from dagy.spec.params import bind_params
 from dagy.spec.problems import InvalidFlow
@@ -47,7 +49,8 @@ class Questions:
         return open_store(self._address)
 
     def installed_nodes(self) -> Any:
-        return node_registry.list_all()
+        listed = node_registry.list_all()
+        return [entry | {"shapes": shapes_of(node_registry.get(entry["node_type"]))} for entry in listed]
 
     def inspect_file(self, file: str, registered: list[Any]) -> Any:
         return examine_file(Path(file), _by_type(registered)).model_dump(mode="json")
@@ -60,13 +63,34 @@ class Questions:
     def parse(self, text: str, name: str) -> Any:
         """The document in an uploaded file's text, and its format."""
         if (spec := read_text(text)) is not None:
-            return {"document": to_document(replace(spec, name=name)), "format": "flowgram"}
-        return {"document": read_document(text), "format": "json" if _is_json(text) else "yaml"}
+            document = to_document(replace(spec, name=name))
+            return {"document": document, "format": "flowgram", "text": dump_document(document, "yaml")}
+        return {"document": read_document(text), "format": "json" if _is_json(text) else "yaml", "text": text}
 
-    def export(self, document: dict[str, Any], to: Literal["yaml", "json"], old_text: str | None) -> str:
-        if to == "json":
-            return json_text(as_document(document), step="  ") + "\n"
-        return _rewritten("" if old_text is None or _is_json(old_text) else old_text, document)
+    def write(self, document: dict[str, Any], text: str, moves: Any, to: str) -> str:
+        """The document as text in the form `to`, keeping all that it can of `text`."""
+        written = _rewritten(text, document, moves and [(tuple(start), tuple(end)) for start, end in moves])
+        if _is_json(written) == (to == "json"):
+            return written
+        document = read_document(written)  # in the text's order, which a browser does not keep
+        return dump_document(document, to)
+
+    def export(
+        self, document: dict[str, Any], text: str, moves: Any, to: str, file: str, registered: list[Any]
+    ) -> Any:
+        """As `write`, with secrets in place of the credentials that are written into the flow."""
+        text = self.write(document, text, moves, "yaml")
+        reading, document = read(text, Path(file)), read_document(text)
+        if reading.spec is None:
+            raise InvalidFlow(reading.problems)
+        attach_registered(reading.spec, _by_type(registered))
+        credentials = written_credentials(reading.spec)
+        notes = [
+            f"{found.omission} Store it as the secret {found.secret_name}."
+            for found in name_secrets(document, credentials)
+        ]
+        document = masked(document, [found.value for found in credentials])  # wherever else they stand
+        return {"text": self.write(document, text, [], to), "notes": notes}
 
     def prepare_save(self, written: Written, file: str, name: str, old_text: str | None) -> Any:
         """The text to write, and the name that the flow then has. It need not be valid, only readable."""
@@ -135,9 +159,9 @@ def _is_json(text: str) -> bool:
     return True
 
 
-def _rewritten(old_text: str, document: dict[str, Any]) -> str:
+def _rewritten(old_text: str, document: dict[str, Any], moves: list[Move] | None = None) -> str:
     with suppress(InvalidFlow):  # The old text is unreadable, so it has nothing to keep.
-        return update_text(old_text, document)
+        return update_text(old_text, document, moves)
     return update_text("", document)
 
 

@@ -9,6 +9,7 @@ from dagy.server.models.common import Answer, Body, Document, Name, Problem, Ver
 from dagy.server.models.runs import RunSummary
 
 Source = Literal["yaml", "json", "python", "flowgram"]
+ExportFormat = Literal["yaml", "json"]
 
 
 class Param(Answer):
@@ -16,6 +17,7 @@ class Param(Answer):
     default: Any
     required: bool
     description: str
+    choices: list[Any] = Field(description="All that it takes; empty if it takes any value of its type.")
 
 
 class Port(Answer):
@@ -23,6 +25,7 @@ class Port(Answer):
     types: list[str]
     required: bool
     many: bool
+    choices: list[Any]
 
 
 class NodePorts(Answer):
@@ -71,16 +74,31 @@ class ImportRequest(Body):
 class Imported(Validation):
     document: Document
     format: Literal["yaml", "json", "flowgram"]
+    text: str = Field(description="As a flow file, with the comments that it had.")
 
 
-class ExportRequest(Body):
+class Draft(Body):
     document: Document
+    text: str = Field("", description="What it was read from, whose comments, order and quotes are kept.")
+    moves: list[tuple[list[str], list[str]]] | None = Field(
+        default=None,
+        max_length=10_000,
+        description="The keys of each entry before and after it was renamed or moved, in turn.",
+    )
+
+
+class TextRequest(Draft):
     to: Literal["yaml", "json"] = "yaml"
+
+
+class ExportRequest(Draft):
+    to: ExportFormat = "yaml"
     flow: str | None = Field(None, description="The stored flow whose comments to keep.")
 
 
 class Exported(Answer):
     text: str
+    notes: list[str] = Field(description="What the text leaves out.")
 
 
 class DeployRequest(Body):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, AliasChoices, ConfigDict, Field, StringConstraints, model_validator
 
@@ -74,6 +74,13 @@ class ConfigField(Part):
         return NodeConfigField(
             self.name, label, self.type, self.required, self.default, options, self.description
         )
+
+
+class Shape(ConfigField):
+    """A setting that holds others, so that a form can be made for it."""
+
+    holds: Literal["list", "entries", "members", "schema"] | None = None
+    parts: list["Shape"] = Field(default_factory=list, description="Its members, or what each item is.")
 
 
 def _distinct(names: Iterable[str]) -> None:
@@ -157,6 +164,7 @@ class NodeDefinition(Answer):
     open_inputs: bool = False
     connectors: list[Connector]
     config_schema: list[ConfigField]
+    shapes: dict[str, Shape] = Field(default_factory=dict, description="By setting.")
     created_at: datetime | None = None
     updated_at: datetime | None = None
 

@@ -1,26 +1,30 @@
 """The flows in the served folder: list, read, save, validate, import and export them."""
 
 from pathlib import PurePath
-from typing import Annotated, Any, Final, Literal
+from typing import Annotated, Any, Final
 
 from fastapi import APIRouter, Depends, Header, Query, Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 
-from dagy.runs.deployments.programs import masked
 from dagy.server.access.bodies import checked_flow_text, parse_json
 from dagy.server.errors import Refusal
 from dagy.server.flows import views as flow_views
+from dagy.server.flows.advice import with_advice
+from dagy.server.flows.discretion import as_seen_by
 from dagy.server.inspector.answers import FlowReport
 from dagy.server.models.common import Document, Page, page_of
 from dagy.server.models.flows import (
     Exported,
+    ExportFormat,
     ExportRequest,
     FlowDetails,
     FlowSummary,
     Imported,
     ImportRequest,
+    TextRequest,
     Validation,
 )
+from dagy.server.parts import ServerParts
 from dagy.server.routes.dependencies import Editor, Server, Viewer
 
 router = APIRouter(prefix="/flows", tags=["flows"])
@@ -51,6 +55,10 @@ async def _written(request: Request) -> str | Document:
 
 Written = Annotated[str | Document, Depends(_written)]
 Condition = Annotated[str | None, Header()]
+ReadFrom = Annotated[
+    str | None,
+    Query(description="The file that it was read from, where it may since have been renamed or broken."),
+]
 
 
 @router.get("")
@@ -66,7 +74,7 @@ def validate_flow(
     flow: Annotated[str | None, Query(description="The stored flow that this is a draft of.")] = None,
 ) -> Validation:
     """Every problem of a flow, which is not saved. It imports the modules that the flow calls."""
-    return _validation(server.flows.check(caller.org, written, flow))
+    return _validation(server, caller.org, server.flows.check(caller.org, written, flow))
 
 
 @router.post("/import")
@@ -74,31 +82,37 @@ def import_flow(caller: Editor, server: Server, body: ImportRequest) -> Imported
     """Read YAML, JSON or a FlowGram document as a flow's document. Nothing is saved."""
     text, name = checked_flow_text(body.text, "text"), PurePath(body.filename or "flow").stem
     parsed = server.inspectors.ask(caller.org, "parse", text=text, name=name)
-    return Imported(**dict(_validation(server.flows.check(caller.org, parsed["document"]))), **parsed)
+    return Imported(
+        **dict(_validation(server, caller.org, server.flows.check(caller.org, parsed["document"]))), **parsed
+    )
+
+
+@router.post("/text")
+def write_text(caller: Editor, server: Server, body: TextRequest) -> Exported:
+    """A changed document as the text of its file, for `PUT`. Nothing is saved."""
+    return Exported(text=server.inspectors.ask(caller.org, "write", **dict(body)), notes=[])
 
 
 @router.post("/export")
 def export_draft(caller: Editor, server: Server, body: ExportRequest) -> Exported:
-    stored = server.flows.find(caller.org, body.flow) if body.flow else None
-    old_text = stored.text if stored and not stored.read_only else None
-    secrets = server.flows.check(caller.org, body.document, body.flow).secrets
-    document = masked(body.document, secrets)
-    return Exported(
-        text=server.inspectors.ask(caller.org, "export", document=document, to=body.to, old_text=old_text)
-    )
+    """A flow for passing on: it names a secret in place of each credential that is written into it."""
+    stored = server.flows.find(caller.org, body.flow) if body.flow and not body.text else None
+    text = stored.text if stored and not stored.read_only else body.text
+    return server.flows.export(caller.org, body.model_copy(update={"text": text}))
 
 
 @router.get("/{name}", response_model=Document)
 def get_flow(caller: Viewer, server: Server, name: str) -> Response:
     """The flow's document, as `PUT` takes it. Its `ETag` goes in `If-Match`."""
-    flow = server.flows.get(caller.org, name)
-    document = masked(flow.readable(), flow_views.hidden_from(caller, flow))
-    return JSONResponse(document, headers={"ETag": flow.etag})
+    flow = as_seen_by(caller, server.flows.get(caller.org, name))
+    return JSONResponse(flow.readable(), headers={"ETag": flow.etag})
 
 
 @router.get("/{name}/details")
-def get_flow_details(caller: Viewer, server: Server, name: str, response: Response) -> FlowDetails:
-    flow = server.flows.get(caller.org, name)
+def get_flow_details(
+    caller: Viewer, server: Server, name: str, response: Response, file: ReadFrom = None
+) -> FlowDetails:
+    flow = server.flows.get(caller.org, name, file)
     response.headers["ETag"] = flow.etag
     return flow_views.details(server, caller, flow)
 
@@ -112,9 +126,10 @@ def save_flow(
     response: Response,
     if_match: Condition = None,
     if_none_match: Condition = None,
+    file: ReadFrom = None,
 ) -> FlowDetails:
     """Write the flow's file, keeping its comments. A draft with problems is saved, and cannot run."""
-    flow, is_new = server.flows.save(caller.org, name, written, if_match, only_new=if_none_match == "*")
+    flow, is_new = server.flows.save(caller.org, name, written, if_match, if_none_match == "*", file)
     response.status_code, response.headers["ETag"] = 201 if is_new else 200, flow.etag
     return flow_views.details(server, caller, flow)
 
@@ -126,12 +141,15 @@ def delete_flow(caller: Editor, server: Server, name: str, if_match: Condition =
 
 
 @router.get("/{name}/export", response_class=PlainTextResponse)
-def export_flow(caller: Viewer, server: Server, name: str, to: Literal["yaml", "json"] = "yaml") -> str:
-    flow = server.flows.get(caller.org, name)
-    document, old_text = masked(flow.readable(), flow.report.secrets), None if flow.read_only else flow.text
-    text: str = server.inspectors.ask(caller.org, "export", document=document, to=to, old_text=old_text)
-    return text
+def export_flow(caller: Viewer, server: Server, name: str, to: ExportFormat = "yaml") -> str:
+    flow = as_seen_by(caller, server.flows.get(caller.org, name))
+    draft = ExportRequest(
+        document=flow.readable(), text="" if flow.read_only else flow.text, to=to, flow=name
+    )
+    return server.flows.export(caller.org, draft).text
 
 
-def _validation(report: FlowReport) -> Validation:
-    return Validation(valid=report.program is not None, problems=report.problems, ports=report.ports)
+def _validation(server: ServerParts, org: str, report: FlowReport) -> Validation:
+    return Validation(
+        valid=report.program is not None, problems=with_advice(server, org, report), ports=report.ports
+    )

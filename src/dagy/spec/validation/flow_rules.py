@@ -36,6 +36,7 @@ from dagy.spec.wiring import Moment, config_settings, control_settings, variable
 
 _CONDITIONS: Final = frozenset({"when", "while", "break_if", "continue_if"})
 _ALMOST_A_REFERENCE: Final = re.compile(rf"\$?\{{* ?({LETTER}+)\.({LETTER}+) ?\}}*")
+_WITHOUT_DOLLAR: Final = re.compile(r"(?<![${])\{\{ *[^\W\d][\w.\[\]|() ]{0,200}\}\}")
 _MEMBER: Final = re.compile(rf"\$\{{\{{ *{LETTER}+\.{LETTER}+\[(\d+)\] *\}}\}}")
 _ORDER: Final = re.compile(rf"({LETTER}+)(?:\.(.+))?")
 
@@ -235,20 +236,30 @@ def _follow(site: Site, keys: KeyPath, value: Any, moment: Moment) -> Template |
 
 
 def _resolve_all(site: Site, keys: KeyPath, value: Any, template: Template, moment: Moment) -> None:
-    if isinstance(template, Constant):
-        if type(value) is str and "." in value and keys[0] in ("inputs", "outputs", "next", "config"):
-            _warn_of_bare_reference(site, keys, value)
-    elif isinstance(template, Edge | Expression):
+    if isinstance(template, Constant | Expression) and keys[0] in ("inputs", "outputs", "next", "config"):
+        _warn_of_bare_references(site, keys, value)
+    if isinstance(template, Edge | Expression):
         for reference in references(template):
             site.resolve(reference, keys, moment, "guarded" if reference.guarded else "required")
-    else:
+    elif not isinstance(template, Constant):
         items = enumerate(template.items) if isinstance(template, ListOf) else template.items.items()
         for key, item in items:
             _resolve_all(site, (*keys, key), value[key], item, moment)
 
 
-def _warn_of_bare_reference(site: Site, keys: KeyPath, text: str) -> None:
-    if match := _ALMOST_A_REFERENCE.fullmatch(text):
+def _warn_of_bare_references(site: Site, keys: KeyPath, text: Any) -> None:
+    if type(text) is list or type(text) is dict:
+        for key, item in text.items() if isinstance(text, dict) else enumerate(text):
+            if type(item) is not str or "{{" in item:
+                _warn_of_bare_references(site, (*keys, key), item)
+    elif type(text) is not str:
+        return
+    elif "{{" in text and (match := _WITHOUT_DOLLAR.search(text)):
+        node = site.level.nodes.get(site.node_id or "")
+        if not (node and node.type.startswith("flowgram.")):  # FlowGram's own templates look like this.
+            cause = f"{shown(match[0])} is passed on as text"
+            site.warn(keys, "bare-reference", cause, f"For its value, write ${match[0]}.")
+    elif "." in text and (match := _ALMOST_A_REFERENCE.fullmatch(text)):
         name, port = match.groups()
         nodes = [level.ports[name].outputs for level in site.body.levels() if name in level.ports]
         if port in (site.level.flow.params if name == "params" else nodes[0] if nodes else ()):

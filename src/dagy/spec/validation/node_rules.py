@@ -10,6 +10,7 @@ from typing import Any, Final
 
 from dagy.nodes.base import FlowNode
 from dagy.spec.calls import POSITIONAL, listed_positional, wrappers_of
+from dagy.spec.credentials import credentials_of
 from dagy.spec.expressions.references import KEYWORDS
 from dagy.spec.expressions.templates import Constant, Template
 from dagy.spec.importing.targets import import_target
@@ -18,6 +19,7 @@ from dagy.spec.model import RESERVED_NAMES, UNSET, NodeSpec
 from dagy.spec.ports import Ports, node_class
 from dagy.spec.problems import InvalidFlow, nearest, shown, suggest
 from dagy.spec.validation.levels import Site, is_name
+from dagy.values.secrecy import MASK
 
 _TAKEN_NAMES: Final = RESERVED_NAMES | KEYWORDS
 _EXECUTORS: Final = ("local", "process", "dask")
@@ -210,12 +212,26 @@ def check_class_config(
         else:
             cause, _, fix = message.partition(". ")
             site.report(keys, "bad-config", cause, fix or "Correct it under `config:`.")
+    _check_for_omissions(site, node, cls)
     if node.type == "task" and not objections and config.get("import_path"):
         _check_import_path(site, config["import_path"])
     for module, extra in needed.items():
         if not _is_installed(module):
             cause = f"'{node.type}' needs the package '{module}', which is not installed"
             site.report(("type",), "extra-not-installed", cause, f"Run: pip install 'dagy[{extra}]'")
+
+
+def _check_for_omissions(site: Site, node: NodeSpec, cls: type[FlowNode]) -> None:
+    for keys, value in credentials_of(node):
+        if value == MASK:
+            cause = f"'{keys[-1]}' is {MASK}, which only stands for a credential that was left out"
+            site.report(("config", *keys), "masked-credential", cause, "Write ${{ secrets.NAME }}.")
+    asking = [field.name for field in cls.config_schema() if field.name in ("prompt", "messages")]
+    if len(asking) == 2 and not (
+        node.inputs or any(str(node.config.get(name) or "").strip() for name in asking)
+    ):
+        fix = "Write a prompt, or connect some text to it."
+        site.warn(("config", "prompt"), "empty-prompt", "there is nothing to ask the model", fix)
 
 
 def _check_code(site: Site, cls: type[FlowNode], name: str, code: str) -> bool:
