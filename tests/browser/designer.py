@@ -164,6 +164,15 @@ class Designer:
         self.page.mouse.move(x + across, y + down, steps=4)
         self.page.mouse.up()
 
+    def drag_onto(self, path, target):
+        (x, y), (to_x, to_y) = centre(self.node(path).locator(".node-head")), centre(target)
+        self.move(
+            path, (to_x - x) * 4 / 3, (to_y - y) * 4 / 3
+        )  # The first of its steps only starts the drag.
+
+    def expect_file(self, state):
+        expect(self.page.locator(".save-state")).to_have_text(state)
+
     def try_save(self):
         with self.page.expect_response(lambda response: response.request.method == "PUT") as answer:
             self.button("Save").click()
@@ -172,7 +181,7 @@ class Designer:
     def save(self):
         answer = self.try_save()
         assert answer.ok, answer.text()
-        expect(self.page.locator(".save-state")).to_have_text("Saved")
+        self.expect_file("Saved")
         return answer.json()["document"]
 
     def expect_run(self, state):

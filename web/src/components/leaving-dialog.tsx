@@ -24,10 +24,6 @@ export function LeavingDialog() {
     if (leaves) proceed();
     else blocker.reset?.();
   };
-  const discard = () => {
-    work?.discard?.();
-    answer(true);
-  };
   const save = async () => {
     setSavingName(work?.name);
     answer((await work?.save()) ?? true);
@@ -37,7 +33,7 @@ export function LeavingDialog() {
       title="Save before leaving?"
       description={`${savingName ?? work?.name} has changes that are not saved.`}
       onClose={() => answer(false)}
-      moreActions={<Button onClick={discard}>Discard changes</Button>}
+      moreActions={<Button onClick={() => answer(true)}>Discard changes</Button>}
       action={{ label: "Save and leave", busy: savingName !== undefined, run: save }}
     />
   );

@@ -11,15 +11,19 @@ import { Field, TextField } from "./ui/form";
 interface SecretDialogProps {
   /** The secret whose value to replace. */
   existing?: string;
+  suggested?: { name: string; value: string };
   onSaved?: (name: string) => void;
   onClose: () => void;
 }
 
-export function SecretDialog({ existing, onSaved, onClose }: SecretDialogProps) {
-  const [name, setName] = useState(existing ?? "");
-  const [value, setValue] = useState("");
+export function SecretDialog({ existing, suggested, onSaved, onClose }: SecretDialogProps) {
+  const [name, setName] = useState(existing ?? suggested?.name ?? "");
+  const [value, setValue] = useState(suggested?.value ?? "");
+  // A line break around a key is never meant, and cannot be seen here. A certificate needs its own.
+  const lines = value.trim().split("\n").length;
+  const stored = lines > 1 ? value : value.replace(/^[\r\n]+|[\r\n]+$/g, "");
   const save = useMutation({
-    mutationFn: () => api("put", "/secrets/{name}", { path: { name }, body: { value } }),
+    mutationFn: () => api("put", "/secrets/{name}", { path: { name }, body: { value: stored } }),
     meta: { showsError: true },
     gcTime: 0,
     async onSuccess() {
@@ -50,7 +54,7 @@ export function SecretDialog({ existing, onSaved, onClose }: SecretDialogProps) 
           error={isTaken && save.isIdle ? "There is a secret of this name already." : misspelt}
         />
       )}
-      <Field label="Value" required>
+      <Field label="Value" required help={lines > 1 ? `It has ${lines} lines.` : undefined}>
         <textarea
           className="masked"
           aria-label="Value"
@@ -58,6 +62,11 @@ export function SecretDialog({ existing, onSaved, onClose }: SecretDialogProps) 
           spellCheck={false}
           autoComplete="off"
           value={value}
+          onKeyDown={(event) => {
+            if (event.key !== "Enter" || event.shiftKey) return;
+            event.preventDefault();
+            event.currentTarget.form?.requestSubmit();
+          }}
           onChange={(event) => setValue(event.target.value)}
         />
       </Field>

@@ -14,6 +14,15 @@ export function parseJson(text: string): unknown {
   return parse(text, null, readNumber);
 }
 
+export function isJson(text: string): boolean {
+  try {
+    JSON.parse(text.trim());
+    return true;
+  } catch {
+    return false;
+  }
+}
+
 export function formatJson(value: unknown, indent?: number): string {
   return stringify(value, null, indent) ?? "";
 }

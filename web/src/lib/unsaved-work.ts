@@ -7,7 +7,6 @@ interface Work {
   name: string;
   /** Whether it is now saved. */
   save: () => Promise<boolean>;
-  discard?: () => void;
 }
 
 interface Unsaved {
@@ -22,10 +21,9 @@ addEventListener("beforeunload", (event) => useUnsaved.getState().work && event.
 
 export function useUnsavedWork(isUnsaved: boolean, work: Work): void {
   const save = useEffectEvent(work.save);
-  const discard = useEffectEvent(() => work.discard?.());
   useEffect(() => {
     if (!isUnsaved) return;
-    useUnsaved.setState({ work: { name: work.name, save, discard } });
+    useUnsaved.setState({ work: { name: work.name, save } });
     return () => useUnsaved.setState({ work: undefined });
   }, [isUnsaved, work.name]);
 }

@@ -7,7 +7,6 @@ import { Link, useNavigate } from "react-router";
 import { api, type Schemas } from "@/api/client";
 import { flowsQuery, queryClient } from "@/api/queries";
 import { useRole, useSession } from "@/api/session";
-import type { FlowDocument } from "@/components/flow-builder/document/types";
 import { ImportDialog, NewFlowDialog } from "@/components/flow-builder/file/file-dialogs";
 import { RunDialog } from "@/components/run-console/run-dialog";
 import { Button, IconButton } from "@/components/ui/button";
@@ -19,11 +18,14 @@ import { ListTable, Page } from "@/components/ui/page";
 import { StateBadge } from "@/components/ui/state";
 import { Ago } from "@/components/ui/time";
 import { plural } from "@/lib/format";
+import { text } from "@/lib/json";
 import { flowPage, runPage, runsPage } from "@/lib/routes";
 
 type Flow = Schemas["FlowSummary"];
 
-const EMPTY_FLOW = { dagy: 1, name: "", nodes: {} };
+type NewFlow = Pick<Schemas["Imported"], "document" | "text" | "problems">;
+
+const EMPTY_FLOW: NewFlow = { document: { dagy: 1, name: "", nodes: {} }, text: "", problems: [] };
 
 function DeleteDialog({ flow, onClose }: { flow: Flow; onClose: () => void }) {
   const remove = useMutation({
@@ -119,7 +121,7 @@ export function FlowsPage() {
   const canEdit = useRole("editor");
   const [search, setSearch] = useState("");
   const [importing, setImporting] = useState(false);
-  const [creating, setCreating] = useState<FlowDocument>();
+  const [creating, setCreating] = useState<NewFlow>();
   const actions = canEdit && (
     <>
       <Button icon={FileUp} onClick={() => setImporting(true)}>
@@ -170,15 +172,21 @@ export function FlowsPage() {
       {importing && (
         <ImportDialog
           description="A dagy flow as YAML or JSON, or a FlowGram document."
-          onImported={(document) => {
+          onImported={(imported) => {
             setImporting(false);
-            setCreating(document);
+            setCreating(imported);
           }}
           onClose={() => setImporting(false)}
         />
       )}
       {creating && (
-        <NewFlowDialog title="New flow" document={creating} onClose={() => setCreating(undefined)} />
+        <NewFlowDialog
+          title="New flow"
+          suggestion={text(creating.document.name)}
+          problems={creating.problems}
+          draft={() => ({ document: creating.document, text: creating.text })}
+          onClose={() => setCreating(undefined)}
+        />
       )}
     </Page>
   );

@@ -19,38 +19,53 @@ import {
   Undo2,
 } from "lucide-react";
 import { Link, useNavigate } from "react-router";
-import type { Schemas } from "@/api/client";
-import { useRole } from "@/api/session";
+import { useOutage, useRole } from "@/api/session";
 import { Button, IconButton, MODIFIER } from "@/components/ui/button";
 import { Menu } from "@/components/ui/menu";
 import { runsPage } from "@/lib/routes";
 import { FIT } from "./canvas/use-reveal";
 import { useEditor } from "./editor/editor-store";
+import { fateOf, useFile } from "./file/flow-file";
 
 export type BuilderDialog = "deploy" | "run" | "import" | "export" | "copy" | "shortcuts";
 
 interface ToolbarProps {
-  flow: Schemas["FlowDetails"];
   settingsOpen: boolean;
-  saving: boolean;
   starting: boolean;
   onSettings: () => void;
+  onText: () => void;
   onSave: () => void;
   onRun: () => void;
   onOpen: (dialog: BuilderDialog) => void;
 }
 
-export function Toolbar({
-  flow,
-  settingsOpen,
-  saving,
-  starting,
-  onSettings,
-  onSave,
-  onRun,
-  onOpen,
-}: ToolbarProps) {
-  const { dirty, readOnly, past, future, undo, redo, autoLayout } = useEditor((state) => state);
+const FATES = { deleted: "File deleted", broken: "File broken", changed: "File changed" };
+
+function SaveState() {
+  const { unsaved, saving, flow } = useFile((state) => state);
+  const fate = useFile(fateOf);
+  const state = saving
+    ? "Saving"
+    : fate
+      ? FATES[fate]
+      : unsaved
+        ? "Unsaved changes"
+        : flow.document
+          ? "Saved"
+          : FATES.broken;
+  return (
+    <span className={state === "Saved" ? "save-state" : "save-state dirty"} role="status">
+      {state}
+    </span>
+  );
+}
+
+export function Toolbar({ settingsOpen, starting, onSettings, onText, onSave, onRun, onOpen }: ToolbarProps) {
+  const { readOnly, past, future, undo, redo, autoLayout } = useEditor((state) => state);
+  const { flow, unsaved, saving, typed } = useFile((state) => state);
+  const isText = typed !== null;
+  const needsCanvas = isText && "Go back to the canvas first.";
+  const outage = useOutage();
   const [canEdit, canRun] = [useRole("editor"), useRole("runner")];
   const canvas = useReactFlow();
   const navigate = useNavigate();
@@ -70,12 +85,10 @@ export function Toolbar({
             <Lock /> Read-only
           </span>
         ) : (
-          <span className={dirty ? "save-state dirty" : "save-state"} role="status">
-            {saving ? "Saving" : dirty ? "Unsaved changes" : "Saved"}
-          </span>
+          <SaveState />
         )}
       </nav>
-      {!readOnly && (
+      {!readOnly && !isText && (
         <div className="tool-group">
           <IconButton
             icon={Undo2}
@@ -95,14 +108,25 @@ export function Toolbar({
         </div>
       )}
       <div className="tool-group">
-        <IconButton icon={Settings2} label="Flow settings" aria-pressed={settingsOpen} onClick={onSettings} />
-        <IconButton icon={FileCode} label="Show the file" onClick={() => onOpen("export")} />
+        <IconButton
+          icon={Settings2}
+          label="Flow settings"
+          aria-pressed={settingsOpen}
+          disabledBecause={needsCanvas}
+          onClick={onSettings}
+        />
+        <IconButton
+          icon={FileCode}
+          label={isText ? "Show the canvas" : "Show the file"}
+          aria-pressed={isText}
+          onClick={onText}
+        />
         <IconButton icon={History} label="Runs of this flow" onClick={() => navigate(runsPage(flow.name))} />
         <Menu
           label="More"
           items={() => [
-            !readOnly && { label: "Import", icon: FileUp, run: () => onOpen("import") },
-            { label: "Export", icon: Download, run: () => onOpen("export") },
+            !readOnly && !isText && { label: "Import", icon: FileUp, run: () => onOpen("import") },
+            flow.document !== null && { label: "Export", icon: Download, run: () => onOpen("export") },
             canEdit && { label: "Save a copy", icon: SaveAll, run: () => onOpen("copy") },
             { label: "Keyboard shortcuts", icon: Keyboard, run: () => onOpen("shortcuts") },
           ]}
@@ -113,13 +137,13 @@ export function Toolbar({
           Save
         </Button>
       )}
-      {canEdit && flow.read_only && (
+      {canEdit && flow.read_only && flow.document && (
         <Button icon={Save} onClick={() => onOpen("copy")}>
           Save as YAML
         </Button>
       )}
       {canEdit && (
-        <Button icon={Rocket} onClick={() => onOpen("deploy")}>
+        <Button icon={Rocket} disabledBecause={outage || needsCanvas} onClick={() => onOpen("deploy")}>
           Deploy
         </Button>
       )}
@@ -127,7 +151,8 @@ export function Toolbar({
         <Button
           variant="primary"
           icon={Play}
-          hint={dirty ? "Save and run" : "Run the saved file"}
+          disabledBecause={outage}
+          hint={unsaved ? "Save and run" : "Run the saved file"}
           keys={`${MODIFIER} Enter`}
           busy={starting}
           onClick={onRun}

@@ -49,6 +49,7 @@ export function ParamFields({ params, previous = {}, values, onChange }: ParamFi
         <ParamInput
           label={name}
           type={param.type}
+          choices={param.choices}
           placeholder={asText(fallback)}
           value={values[name]}
           onChange={(value) => onChange({ ...values, [name]: value })}

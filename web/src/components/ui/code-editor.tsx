@@ -26,10 +26,12 @@ import {
   ViewPlugin,
 } from "@codemirror/view";
 import { classHighlighter } from "@lezer/highlight";
-import { useEffect, useEffectEvent, useLayoutEffect, useRef } from "react";
+import { type Ref, useEffect, useEffectEvent, useImperativeHandle, useLayoutEffect, useRef } from "react";
 
 const LANGUAGES = { python, javascript, sql, json, yaml, text: (): Extension => [] };
 export type Language = keyof typeof LANGUAGES;
+
+const PROGRAMS: Language[] = ["python", "javascript", "sql"];
 
 const expressions = new MatchDecorator({
   regexp: /\$\{\{.*?\}\}/g,
@@ -65,6 +67,9 @@ interface CodeEditorProps {
   invalid?: boolean;
   /** What may be written inside `${{ }}`. Without it, expressions mean nothing here. */
   names?: () => string[];
+  /** The cursor goes there whenever this is another object. */
+  line?: { number: number };
+  ref?: Ref<{ insertName: (name: string) => void }>;
 }
 
 export function CodeEditor(props: CodeEditorProps) {
@@ -77,6 +82,8 @@ export function CodeEditor(props: CodeEditorProps) {
     placeholder = "",
     invalid = false,
     names,
+    line,
+    ref,
   } = props;
   const parent = useRef<HTMLDivElement>(null);
   const view = useRef<EditorView>(null);
@@ -89,7 +96,8 @@ export function CodeEditor(props: CodeEditorProps) {
     const isFirst = context.matchBefore(/\$\{\{\s*[\w.]*/) !== null;
     if (!isFirst && word.text === "" && !context.explicit) return null;
     const opened = context.state.sliceDoc(word.from - 1, word.from) === "{" ? " " : "";
-    const closing = context.state.doc.lineAt(word.to).text.includes("}}") ? "" : " }}";
+    const rest = context.state.sliceDoc(word.to, context.state.doc.lineAt(word.to).to);
+    const closing = rest.split("${{")[0]?.includes("}}") ? "" : " }}";
     const options = (names?.() ?? []).map((name) => ({ label: name, apply: opened + name + closing }));
     return { from: word.from, options, validFor: /^[\w.]*$/ };
   });
@@ -106,7 +114,8 @@ export function CodeEditor(props: CodeEditorProps) {
           { key: "Tab", run: acceptCompletion },
           { key: "Mod-Enter", run: submitForm },
           ...(shape === "line" ? [{ key: "Enter", run: submitForm }] : []),
-          ...(shape === "full" ? [indentWithTab] : []),
+          // Elsewhere Tab moves on, so that no form traps the keyboard.
+          ...(shape === "full" && editable && PROGRAMS.includes(language) ? [indentWithTab] : []),
           ...defaultKeymap,
           ...historyKeymap,
         ]),
@@ -151,6 +160,27 @@ export function CodeEditor(props: CodeEditorProps) {
     });
     view.current?.dispatch({ effects: attributes.reconfigure(described) });
   });
+
+  useEffect(() => {
+    const editor = view.current;
+    if (!editor || !line) return;
+    const anchor = editor.state.doc.line(Math.min(line.number, editor.state.doc.lines)).from;
+    editor.dispatch({ selection: { anchor }, scrollIntoView: true });
+    editor.focus();
+  }, [line]);
+
+  useImperativeHandle(ref, () => ({
+    insertName(name) {
+      const editor = view.current;
+      if (!editor) return;
+      // A field that was never entered has its cursor at the start, where nobody expects the name.
+      const { doc, selection } = editor.state;
+      const { from, to } = selection.main.to === 0 ? { from: doc.length, to: doc.length } : selection.main;
+      const insert = /\$\{\{(?:(?!\}\}).)*$/s.test(doc.sliceString(0, from)) ? name : `\${{ ${name} }}`;
+      editor.dispatch({ changes: { from, to, insert }, selection: { anchor: from + insert.length } });
+      editor.focus();
+    },
+  }));
 
   return (
     <div ref={parent} className={`editor ${shape}${invalid ? " invalid" : ""}`} data-language={language} />

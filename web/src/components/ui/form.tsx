@@ -121,41 +121,6 @@ export function SwitchField({ help, ...control }: SwitchProps & { help?: string 
   );
 }
 
-interface NameInputProps {
-  label: string;
-  value: string;
-  check: (name: string) => string | undefined;
-  onChange: (name: string) => void;
-}
-
-/** A name takes effect on Enter or on leaving the field, since every step of typing it would be a rename. */
-export function NameInput({ label, value, check, onChange }: NameInputProps) {
-  const [draft, setDraft] = useState<string | null>(null);
-  const error = draft === null || draft === value ? undefined : check(draft);
-  const commit = () => {
-    if (error) return;
-    if (draft !== null && draft !== value) onChange(draft);
-    setDraft(null);
-  };
-  return (
-    <div className="name-input">
-      <input
-        aria-label={label}
-        aria-invalid={error !== undefined}
-        value={draft ?? value}
-        spellCheck={false}
-        onChange={(event) => setDraft(event.target.value.trim())}
-        onBlur={commit}
-        onKeyDown={(event) => {
-          if (event.key === "Enter" || event.ctrlKey || event.metaKey) commit();
-          if (event.key === "Escape") setDraft(null);
-        }}
-      />
-      <FieldError message={error} />
-    </div>
-  );
-}
-
 export function SearchInput({ label, value, onChange }: Omit<SelectProps, "options">) {
   return (
     <div className="search">
@@ -190,6 +155,17 @@ export function Section({ title, open = true, disabled, children }: SectionProps
       <fieldset className="stack" disabled={disabled}>
         {children}
       </fieldset>
+    </details>
+  );
+}
+
+/** A lesser part of a form, shut until it is wanted. */
+export function Folded({ title, open, children }: Omit<SectionProps, "disabled">) {
+  const [isOpen, setOpen] = useState(open);
+  return (
+    <details className="folded" open={isOpen} onToggle={(event) => setOpen(event.currentTarget.open)}>
+      <summary>{title}</summary>
+      <div className="stack">{children}</div>
     </details>
   );
 }

@@ -14,7 +14,7 @@ const CUT_LIST = /^… \(([\d,]+) items\)$/;
 const MOST_COLUMNS = 40;
 
 /** A table's preview, or a list of flat rows, which may end with the note that it was cut. */
-function asTable(value: unknown): Table | undefined {
+export function asTable(value: unknown): Table | undefined {
   if (isMapping(value)) {
     const { columns, types, rows, total } = value;
     const isTable = [columns, types, rows].every(Array.isArray) && typeof total === "number";

@@ -7,6 +7,7 @@ import {
   useConnection,
   useReactFlow,
 } from "@xyflow/react";
+import { current } from "immer";
 import { Ban, Plus, Workflow } from "lucide-react";
 import { type DragEvent, useCallback, useMemo, useState } from "react";
 import { createPortal } from "react-dom";
@@ -15,13 +16,14 @@ import type { Run } from "@/components/run-console/run-queries";
 import { Button } from "@/components/ui/button";
 import { Empty } from "@/components/ui/feedback";
 import { checkConnection, connectionToNode, orient } from "../document/connection-validator";
-import { connect } from "../document/edits";
+import { readGraph } from "../document/graph";
 import { findPort } from "../document/ports";
 import type { Connection, End, Graph, Point, Problem } from "../document/types";
 import { type Selection, useEditor, useEditorStore } from "../editor/editor-store";
+import { join } from "../editor/join";
 import { QuickAdd } from "../library/quick-add";
 import { Canvas } from "./canvas";
-import { applyDrop, type Mark, marksOfRun } from "./serializer";
+import { applyDrop, type Mark, marksOfRun, uncover } from "./serializer";
 import { NODE_TYPE_MIME, useAddNode } from "./use-add-node";
 import { useMakeRoom, useReveal } from "./use-reveal";
 
@@ -109,6 +111,7 @@ export function EditorCanvas({ problems, run }: { problems: Problem[]; run?: Run
       edit(
         (draft, state) => {
           const paths = applyDrop(draft, state.graph, state.boxes, positions);
+          uncover(draft, readGraph(current(draft), state.catalogue, state.ports), state.laidOut);
           // Arranging nodes opens no panel.
           return state.selection.nodes.some((path) => positions.has(path)) ? paths : undefined;
         },
@@ -137,7 +140,7 @@ export function EditorCanvas({ problems, run }: { problems: Problem[]; run?: Run
     if (!connection) return;
     const reason = reasonAgainst(graph, connection);
     if (reason) refuse(reason);
-    else edit((draft) => connect(draft, graph, connection));
+    else join(store, connection);
   };
 
   return (
@@ -149,7 +152,7 @@ export function EditorCanvas({ problems, run }: { problems: Problem[]; run?: Run
       onSelect={select}
       onMove={readOnly ? undefined : move}
       isValidConnection={(dragged) => checkConnection(graph, oriented(graph, dragged)).length === 0}
-      onConnect={(dragged) => edit((draft) => connect(draft, graph, oriented(graph, dragged)))}
+      onConnect={(dragged) => join(store, oriented(graph, dragged))}
       onNodeClick={({ target }, node) => isOpenSpace(target) || makeRoom(node.id)}
       onKeyUp={({ key, target }) => {
         const path =

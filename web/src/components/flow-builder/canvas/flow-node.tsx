@@ -13,22 +13,27 @@ import { type CanvasNode, HANDLE_SIZE, handleSide, type NodeView } from "./seria
 
 function Handles({ ports, connectable }: { ports: NodeView["ports"]; connectable: boolean }) {
   const shown = connectable ? ports : ports.filter(({ port }) => port.handle !== NEW_RESULT_PORT.handle);
-  return shown.map(({ port, x, y, alone, connected }) => (
+  return shown.map(({ port, x, y, alone, connected, holds }) => (
     <Handle
       key={port.handle}
       id={port.handle}
       type={isOutbound(port) ? "source" : "target"}
       position={handleSide(port)}
       isConnectable={connectable}
-      className={`port${connected ? " connected" : ""}${port.required ? " required" : ""}`}
+      className={`port${connected || holds ? " connected" : ""}${port.required ? " required" : ""}`}
       style={{ left: x - HANDLE_SIZE / 2, top: y - HANDLE_SIZE / 2 }}
       data-role={port.role}
       data-type={port.types[0]}
-      onMouseEnter={(event) => event.buttons === 0 && showPortTooltip(port, event.currentTarget)}
+      onMouseEnter={(event) => event.buttons === 0 && showPortTooltip(port, holds, event.currentTarget)}
       onMouseLeave={hidePortTooltip}
       onMouseDown={hidePortTooltip}
     >
-      {(!alone || ["items", "variable", "result"].includes(port.role)) && (
+      {holds && (
+        <span className={`port-caption holds${alone ? " alone" : ""}`}>
+          {alone ? holds : `${port.id} = ${holds}`}
+        </span>
+      )}
+      {!holds && (!alone || ["items", "variable", "result"].includes(port.role)) && (
         <span className="port-caption">
           {port.role === "variable" || port.id === "+" ? port.name : port.id.replace(/_(in|out)$/, "")}
         </span>

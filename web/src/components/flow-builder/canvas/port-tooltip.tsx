@@ -7,10 +7,10 @@ import { Prose } from "@/components/ui/prose";
 import { isOutbound } from "../document/ports";
 import type { Port } from "../document/types";
 
-const useHovered = create<{ port: Port; at: DOMRect } | null>(() => null);
+const useHovered = create<{ port: Port; holds: string; at: DOMRect } | null>(() => null);
 
-export function showPortTooltip(port: Port, handle: Element): void {
-  useHovered.setState({ port, at: handle.getBoundingClientRect() }, true);
+export function showPortTooltip(port: Port, holds: string, handle: Element): void {
+  useHovered.setState({ port, holds, at: handle.getBoundingClientRect() }, true);
 }
 
 export function hidePortTooltip(): void {
@@ -21,7 +21,7 @@ export function PortTooltip() {
   const hovered = useHovered();
   useEffect(() => hidePortTooltip, []);
   if (!hovered) return null;
-  const { port, at } = hovered;
+  const { port, holds, at } = hovered;
   const below = isOutbound(port);
   const style = { left: at.left + at.width / 2, top: below ? at.bottom + 10 : at.top - 10 };
   return createPortal(
@@ -30,6 +30,11 @@ export function PortTooltip() {
       {port.description && (
         <p>
           <Prose>{port.description}</Prose>
+        </p>
+      )}
+      {holds && (
+        <p>
+          It holds <code>{holds}</code>, which a connection would replace.
         </p>
       )}
       <div className="row">

@@ -6,13 +6,24 @@
 
 import { type Edge, type Node, Position } from "@xyflow/react";
 import type { Schemas } from "@/api/client";
-import { mapping, text } from "@/lib/json";
-import { moveNode, outermost, setPosition } from "../document/edits";
-import { childPath, isWithin } from "../document/graph";
+import { getIn, mapping, text } from "@/lib/json";
+import { moveNode, outermost, portKeys } from "../document/edits";
+import { bodyKeys, isWithin } from "../document/graph";
 import { TASK } from "../document/node-definitions";
 import { ERROR_PORT, isOutbound, isStateLoop } from "../document/ports";
+import { setPosition } from "../document/positions";
 import type { Box, FlowDocument, Graph, GraphNode, Link, Point, Problem } from "../document/types";
-import { containerWhere, originOf, overlaps, type PlacedPort, placePorts, positionIn } from "./layout";
+import {
+  containerWhere,
+  freeSpot,
+  originOf,
+  overlaps,
+  type PlacedPort,
+  placeNodes,
+  placePorts,
+  positionIn,
+  storedPositions,
+} from "./layout";
 
 export const HANDLE_SIZE = 12;
 
@@ -32,7 +43,7 @@ export type NodeView = Mark & {
   conditional: boolean;
   mapped: boolean;
   empty: boolean;
-  ports: (PlacedPort & { connected: boolean })[];
+  ports: (PlacedPort & { connected: boolean; holds: string })[];
 };
 
 export type CanvasNode = Node<Pick<NodeView, keyof NodeView>, "step" | "container">;
@@ -72,10 +83,15 @@ export function handleSide(port: PlacedPort["port"]): Position {
 function toNode(node: GraphNode, box: Box, linked: Set<string>, empty: boolean, mark?: Mark): CanvasNode {
   const { icon, category, color } = node.definition ?? TASK;
   const { x, y, ...size } = box;
-  const ports = placePorts(node, size).map((placed) => ({
-    ...placed,
-    connected: linked.has(`${node.path} ${placed.port.handle}`),
-  }));
+  const ports = placePorts(node, size).map((placed) => {
+    const connected = linked.has(`${node.path} ${placed.port.handle}`);
+    const isGiven = !connected && ["input", "items"].includes(placed.port.role);
+    return {
+      ...placed,
+      connected,
+      holds: isGiven ? bare(getIn(node.spec, portKeys(node, placed.port))).slice(0, 60) : "",
+    };
+  });
   const caption = captionOf(node);
   return {
     id: node.path,
@@ -180,15 +196,21 @@ export function toCanvas(graph: Graph, boxes: Map<string, Box>, marks: Map<strin
 }
 
 /** A node joins the container under its centre, and leaves one only when dragged clear of it. */
-function scopeAfterDrop(graph: Graph, boxes: Map<string, Box>, node: GraphNode, box: Box): string {
+function scopeAfterDrop(
+  graph: Graph,
+  boxes: Map<string, Box>,
+  node: GraphNode,
+  box: Box,
+  dragged: GraphNode[],
+): string {
   const centre = { x: box.x + box.width / 2, y: box.y + box.height / 2, width: 0, height: 0 };
-  const scope = containerWhere(
+  return containerWhere(
     graph,
     boxes,
     (container, path) =>
-      !isWithin(path, node.path) && overlaps(container, isWithin(node.path, path) ? box : centre),
+      !dragged.some((other) => isWithin(path, other.path)) &&
+      overlaps(container, isWithin(node.path, path) ? box : centre),
   );
-  return graph.nodes.has(childPath(scope, node.id)) ? node.scope : scope;
 }
 
 /** Write the positions where a drag ended. Gives the nodes' paths, which change with their container. */
@@ -199,13 +221,43 @@ export function applyDrop(
   dropped: Map<string, Point>,
 ) {
   const nodes = outermost(graph, [...dropped.keys()]);
-  return nodes.map((node) => {
+  const drops = nodes.map((node) => {
     const origin = originOf(graph, boxes, node.scope);
     const box = { x: 0, y: 0, width: 0, height: 0, ...boxes.get(node.path), ...dropped.get(node.path) };
-    const onCanvas = { ...box, x: origin.x + box.x, y: origin.y + box.y };
-    const scope = nodes.length === 1 ? scopeAfterDrop(graph, boxes, node, onCanvas) : node.scope;
+    const at = { ...box, x: origin.x + box.x, y: origin.y + box.y };
+    return { node, at, scope: scopeAfterDrop(graph, boxes, node, at, nodes) };
+  });
+  // What is dragged together enters a container together, and keeps its shape there.
+  const entered = drops.find(({ node, scope }) => !isWithin(node.path, scope))?.scope;
+  const corner = { x: Math.min(...drops.map(({ at }) => at.x)), y: Math.min(...drops.map(({ at }) => at.y)) };
+  return drops.map(({ node, at, scope: under }) => {
+    const wanted = entered ?? under;
+    const isTaken = getIn(draft, [...bodyKeys(graph.nodes.get(wanted)), node.id]) !== undefined;
+    const scope = isTaken ? node.scope : wanted;
     const path = scope === node.scope ? node.path : moveNode(draft, graph, node, scope);
-    setPosition(draft, path, positionIn(graph, boxes, scope, onCanvas));
+    const anchor = scope === entered ? corner : at;
+    const { x, y } = positionIn(graph, boxes, scope, anchor);
+    setPosition(draft, path, { x: x + at.x - anchor.x, y: y + at.y - anchor.y });
     return path;
   });
+}
+
+/** Move aside each node that a container covers and does not hold, since it would look as if it were inside. */
+export function uncover(draft: FlowDocument, graph: Graph, laidOut: Map<string, Point>): void {
+  const boxes = placeNodes(graph, new Map([...laidOut, ...storedPositions(draft)]));
+  for (const container of graph.nodes.values()) {
+    const frame = container.container && boxes.get(container.path);
+    if (!frame) continue;
+    const siblings = [...graph.nodes.values()].filter((node) => node.scope === container.scope);
+    for (const node of siblings) {
+      const box = boxes.get(node.path);
+      if (node === container || !box || !overlaps(box, frame)) continue;
+      const spot = freeSpot(
+        box,
+        siblings.flatMap((other) => (other !== node && boxes.get(other.path)) || []),
+      );
+      boxes.set(node.path, spot);
+      setPosition(draft, node.path, spot);
+    }
+  }
 }

@@ -2,19 +2,10 @@ import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { formatJson, getIn } from "@/lib/json";
 import { createEditor } from "../editor/editor-store";
+import { copyNodes, pasteNodes, severedBy } from "./clipboard";
 import { checkConnection } from "./connection-validator";
-import {
-  addNode,
-  checkNodeId,
-  connect,
-  copyNodes,
-  disconnect,
-  pasteNodes,
-  remove,
-  renameItem,
-  renameNode,
-  setSetting,
-} from "./edits";
+import { addNode, connect, disconnect, moveNode, remove, setSetting } from "./edits";
+import { checkNodeId, renameEntry, renameItem, renameNode } from "./renames";
 import { CATALOGUE, changed, graphOf, joining, nodeOf, task } from "./test-kit";
 import type { FlowDocument } from "./types";
 import { validateGraph } from "./validation";
@@ -158,7 +149,79 @@ test("pasted nodes refer to each other, and to what was not copied", () => {
   });
 });
 
+test("cut and paste gives back the flow's outputs and the links of other nodes", () => {
+  const flow = {
+    nodes: { b: task(["${{ a }}", "${{ c }}"], { after: ["a"] }), c: task(), a: task() },
+    outputs: { result: "${{ a.output }}" },
+  };
+  const cut = changed(flow, (draft, graph) => remove(draft, graph, ["a"], []));
+  const copied = { ...copyNodes(graphOf(flow), ["a"], new Map()), ...severedBy(flow, cut, graphOf(flow)) };
+  expect(
+    changed(cut, (draft, graph) => pasteNodes(draft, graph, CATALOGUE, copied, "", { x: 0, y: 0 })),
+  ).toEqual(flow);
+});
+
+describe("renaming an entry rewrites what refers to it, and nothing else", () => {
+  const flow = (who: string, inner: string, port: string, count: string, input: string) => ({
+    params: { [who]: "string" },
+    triggers: [{ params: { [who]: "Ada" } }],
+    nodes: {
+      sub: {
+        inputs: { [inner]: `\${{ params.${who} }} or \${{ params['${who}'] ~ 'x' }}` },
+        flow: {
+          params: { [inner]: "string" },
+          nodes: { a: task(`\${{ params.${inner} }}`) },
+          outputs: { [port]: "${{ a }}" },
+        },
+      },
+      turns: {
+        type: "loop",
+        state: { [count]: 0 },
+        while: `\${{ state.${count} < 3 }}`,
+        next: { [count]: 1 },
+        after: [`sub.${port}`],
+      },
+      last: {
+        type: "task",
+        inputs: { [input]: `\${{ turns.output.${count} }}` },
+        config: { code: `inputs["${input}"], inputs.xs` },
+      },
+    },
+    outputs: { x: `\${{ sub.${port}.x ~ params.${who} }}` },
+  });
+  test.each([
+    [0, undefined, ["params"]],
+    [1, "sub", ["flow", "params"]],
+    [2, "sub", ["flow", "outputs"]],
+    [3, "turns", ["state"]],
+    [4, "last", ["inputs"]],
+  ])("%s: %s %s", (position, path, keys) => {
+    const names: Parameters<typeof flow> = ["x", "x", "x", "x", "x"];
+    const renamed = changed(flow(...names), (draft, graph) =>
+      renameEntry(draft, graph, path === undefined ? path : nodeOf(graph, path), keys, "x", "longer"),
+    );
+    names[position] = "longer";
+    expect(renamed).toEqual(flow(...names));
+  });
+});
+
 describe("the editor", () => {
+  test("notes each rename and move, and what was typed follows its node", () => {
+    const editor = createEditor({ nodes: { a: task(), each: { type: "loop" } } }, CATALOGUE, {}, false);
+    const { edit, setMistake } = editor.getState();
+    setMistake(["nodes", "a", "retries"], { label: "Retries", typed: "15", error: "Too many." });
+    expect(editor.getState().dirty).toBe(true);
+    edit((draft, { graph }) => [renameNode(draft, graph, nodeOf(graph, "a"), "b")]);
+    edit((draft, { graph }) => [moveNode(draft, graph, nodeOf(graph, "b"), "each")]);
+    expect(editor.getState().source.moves.map((move) => move.join(" "))).toEqual([
+      "nodes,a nodes,b",
+      "nodes,b nodes,each,nodes,b",
+    ]);
+    expect(editor.getState().mistakes[0]?.place).toEqual(["nodes", "each", "nodes", "b", "retries"]);
+    edit((draft, { graph }) => remove(draft, graph, ["each"], []));
+    expect(editor.getState().mistakes).toEqual([]);
+  });
+
   test("undoes typing in one field as one step, back to a clean document", () => {
     const editor = createEditor(WIRED, CATALOGUE, {}, false);
     const { edit, undo, redo } = editor.getState();

@@ -1,57 +1,11 @@
 /** Changes to a flow's structure. Each alters a draft of the document in place, and as little of it as it can. */
 
-import {
-  formatJson,
-  freeName,
-  getIn,
-  type Key,
-  list,
-  type Mapping,
-  mapping,
-  parseJson,
-  renameKey,
-  setIn,
-} from "@/lib/json";
-import { bodyKeys, childPath, isWithin, lookUp, meaningOf, readGraph } from "./graph";
-import { codeFieldsOf } from "./node-definitions";
+import { freeName, getIn, type Key, list, type Mapping, mapping, setIn } from "@/lib/json";
+import { bodyKeys, childPath, isWithin } from "./graph";
 import { findPort, firstOutput, isStateLoop, NEW_RESULT_PORT, variablesOf } from "./ports";
-import {
-  isName,
-  mentionsIn,
-  mentionsOf,
-  ORDER_KEYS,
-  RESERVED_NAMES,
-  reference,
-  replaceName,
-} from "./references";
-import type {
-  Catalogue,
-  Connection,
-  FlowDocument,
-  Graph,
-  GraphNode,
-  Link,
-  Mention,
-  Point,
-  Port,
-} from "./types";
-
-const POSITIONS = ["ui", "positions"];
-
-export function setPosition(draft: FlowDocument, path: string, { x, y }: Point): void {
-  setIn(draft, [...POSITIONS, path], { x: Math.round(x), y: Math.round(y) });
-}
-
-/** The path that a node has once it, or a container around it, has moved. */
-export function movedPath(path: string, from: string, to: string): string {
-  return isWithin(path, from) ? to + path.slice(from.length) : path;
-}
-
-function movePositions(draft: FlowDocument, from: string, to: string): void {
-  const entries = Object.entries(mapping(getIn(draft, POSITIONS)));
-  if (entries.length === 0) return;
-  setIn(draft, POSITIONS, Object.fromEntries(entries.map(([path, at]) => [movedPath(path, from, to), at])));
-}
+import { movePositions, POSITIONS, setPosition } from "./positions";
+import { mentionsIn, RESERVED_NAMES, reference } from "./references";
+import type { Connection, FlowDocument, Graph, GraphNode, Link, Point, Port } from "./types";
 
 function specOf(draft: FlowDocument, node: GraphNode): Mapping {
   return mapping(getIn(draft, node.keys));
@@ -65,7 +19,7 @@ export function setSetting(draft: FlowDocument, node: GraphNode, keys: Key[], va
 }
 
 /** The names that a new node must avoid, at any depth, so that none hides another. */
-function takenNames(graph: Graph): Set<string> {
+export function takenNames(graph: Graph): Set<string> {
   const names = [...graph.nodes.values()].flatMap((node) => [node.id, ...variablesOf(node.spec)]);
   return new Set([...RESERVED_NAMES, ...names]);
 }
@@ -88,7 +42,8 @@ export function portKeys(node: GraphNode, port: Pick<Port, "role" | "id">): Key[
   return [isStateLoop(node.spec) ? "next" : "outputs", port.id];
 }
 
-export function connect(draft: FlowDocument, graph: Graph, connection: Connection): void {
+/** Gives the value that the connection took the place of, if it did. */
+export function connect(draft: FlowDocument, graph: Graph, connection: Connection): unknown {
   const [source, target] = [graph.nodes.get(connection.source), graph.nodes.get(connection.target)];
   const [from, to] = [findPort(source, connection.sourceHandle), findPort(target, connection.targetHandle)];
   if (!source || !target || !from || !to) return;
@@ -104,9 +59,11 @@ export function connect(draft: FlowDocument, graph: Graph, connection: Connectio
     to === NEW_RESULT_PORT ? freeName(from.role === "variable" ? from.name : source.id, isTaken) : to.id;
   const keys = portKeys(target, { role: to.role, id });
   const present = getIn(target.spec, keys);
-  // A typed-in value gives way to the connection; other connections stay.
-  const others = to.many && mentionsIn(present, []).length > 0 ? list(present) : [];
-  setSetting(draft, target, keys, others.length > 0 ? [...others, reference(name)] : reference(name));
+  // What the canvas shows as a line stays. Anything else gives way, a parameter too.
+  const isDrawn = graph.links.some((link) => link.target === target.path && link.targetHandle === to.handle);
+  const joins = to.many && isDrawn;
+  setSetting(draft, target, keys, joins ? [...list(present), reference(name)] : reference(name));
+  return joins ? undefined : (present ?? undefined);
 }
 
 export function disconnect(draft: FlowDocument, graph: Graph, links: readonly Link[]): void {
@@ -155,57 +112,6 @@ export function remove(
   }
 }
 
-/** Why a node cannot take this id, if it cannot. */
-export function checkNodeId(graph: Graph, node: GraphNode, id: string): string | undefined {
-  if (id === node.id) return undefined;
-  if (!isName(id)) return "Use letters, digits and underscores, and start with a letter.";
-  if (RESERVED_NAMES.has(id)) return `'${id}' is a reserved name.`;
-  const hides = [...graph.nodes.values()].some(
-    (other) => isWithin(other.path, node.scope) && (other.id === id || variablesOf(other.spec).includes(id)),
-  );
-  return hides || lookUp(graph.nodes, node.scope, id) ? `'${id}' is already in use.` : undefined;
-}
-
-function rewrite(owner: Mapping, { keys, name }: Mention, id: string): void {
-  const written = String(getIn(owner, keys));
-  const isOrder = ORDER_KEYS.includes(String(keys[0]));
-  setIn(owner, keys, isOrder ? id + written.slice(name.length) : replaceName(written, name, id));
-}
-
-function rewriteMentions(
-  draft: FlowDocument,
-  graph: Graph,
-  node: GraphNode,
-  variable: boolean,
-  from: string,
-  to: string,
-) {
-  for (const owner of graph.nodes.values()) {
-    for (const mention of mentionsOf(owner.spec, codeFieldsOf(owner))) {
-      const meaning = mention.name === from ? meaningOf(graph.nodes, owner, mention) : undefined;
-      if (meaning?.node === node && meaning.variable === variable) rewrite(specOf(draft, owner), mention, to);
-    }
-  }
-}
-
-/** Rename a node and every reference to it. Gives its new path. */
-export function renameNode(draft: FlowDocument, graph: Graph, node: GraphNode, id: string): string {
-  rewriteMentions(draft, graph, node, false, node.id, id);
-  for (const mention of mentionsIn(draft.outputs, ["outputs"])) {
-    if (mention.name === node.path) rewrite(draft, mention, id);
-  }
-  const body = node.keys.slice(0, -1);
-  setIn(draft, body, renameKey(mapping(getIn(draft, body)), node.id, id));
-  movePositions(draft, node.path, childPath(node.scope, id));
-  return childPath(node.scope, id);
-}
-
-/** Give a loop's item another name, wherever it is mentioned. */
-export function renameItem(draft: FlowDocument, graph: Graph, node: GraphNode, name: string): void {
-  rewriteMentions(draft, graph, node, true, variablesOf(node.spec)[0] ?? "item", name);
-  setSetting(draft, node, ["as"], name === "item" ? undefined : name);
-}
-
 /** Move a node into or out of a container, whose body must not hold its id yet. Gives its new path. */
 export function moveNode(draft: FlowDocument, graph: Graph, node: GraphNode, scope: string): string {
   const spec = specOf(draft, node);
@@ -213,59 +119,4 @@ export function moveNode(draft: FlowDocument, graph: Graph, node: GraphNode, sco
   setIn(draft, [...bodyKeys(graph.nodes.get(scope)), node.id], spec);
   movePositions(draft, node.path, childPath(scope, node.id));
   return childPath(scope, node.id);
-}
-
-/** Some nodes as a small flow of their own, for the clipboard. */
-export function copyNodes(
-  graph: Graph,
-  paths: readonly string[],
-  positions: Map<string, Point>,
-): FlowDocument {
-  const fragment: FlowDocument = { dagy: 1, nodes: {} };
-  for (const node of outermost(graph, paths)) {
-    const id = freeName(node.id, (name) => getIn(fragment, ["nodes", name]) !== undefined);
-    setIn(fragment, ["nodes", id], node.spec);
-    for (const [path, at] of positions) {
-      if (isWithin(path, node.path)) setPosition(fragment, movedPath(path, node.path, id), at);
-    }
-  }
-  return fragment;
-}
-
-/** Add copied nodes under free ids, keeping the references among them. Gives their paths. */
-export function pasteNodes(
-  draft: FlowDocument,
-  graph: Graph,
-  catalogue: Catalogue,
-  copied: FlowDocument,
-  scope: string,
-  offset: Point,
-): string[] {
-  const fragment = mapping(parseJson(formatJson(copied)));
-  const ids = Object.keys(mapping(fragment.nodes));
-  const taken = takenNames(graph);
-  const clashing = ids.filter((id) => taken.has(id));
-  for (const name of takenNames(readGraph(fragment, catalogue))) taken.add(name);
-  for (const id of clashing) {
-    const pasted = readGraph(fragment, catalogue);
-    const node = pasted.nodes.get(id);
-    if (node)
-      taken.add(
-        renameNode(
-          fragment,
-          pasted,
-          node,
-          freeName(id, (name) => taken.has(name)),
-        ),
-      );
-  }
-  for (const [path, at] of Object.entries(mapping(getIn(fragment, POSITIONS)))) {
-    const shift = path.includes("/") ? { x: 0, y: 0 } : offset;
-    const { x, y } = mapping(at);
-    setPosition(draft, childPath(scope, path), { x: Number(x) + shift.x, y: Number(y) + shift.y });
-  }
-  return Object.entries(mapping(fragment.nodes)).map(([id, spec]) => {
-    setIn(draft, [...bodyKeys(graph.nodes.get(scope)), id], spec);
-    return childPath(scope, id);
-  });
 }

@@ -78,6 +78,11 @@ export function readGraph(document: FlowDocument, catalogue: Catalogue, known: S
   return { nodes, links: [...links.values()] };
 }
 
+/** The innermost node that these keys of the document lie in. */
+export function nodeAt(graph: Graph, keys: readonly Key[]): GraphNode | undefined {
+  return [...graph.nodes.values()].findLast((node) => node.keys.every((key, at) => key === keys[at]));
+}
+
 export interface Meaning {
   node: GraphNode;
   /** The name is a variable that this node binds, not the node itself. */

@@ -28,6 +28,7 @@ export const TASK: NodeDefinition = {
   builtin: true,
   import_path: null,
   open_inputs: true,
+  shapes: {},
   created_at: null,
   updated_at: null,
   connectors: [

@@ -18,6 +18,7 @@ export function makePort(role: PortRole, id: string, details: Partial<Port> = {}
     types: ["any"],
     required: false,
     many: role === "output" || role === "variable",
+    choices: [],
     hint: null,
     declared: true,
     ...details,
@@ -81,9 +82,9 @@ function definedPorts(definition: NodeDefinition): Port[] {
 
 /** The server reads function signatures and sub-flow files; the definition adds the wording. */
 function resolvedPorts(known: ServerPorts[string], defined: Port[]): Port[] {
-  const merge = (role: PortRole, { id, types, required, many }: (typeof known.inputs)[number]) => {
+  const merge = (role: PortRole, { id, types, required, many, choices }: (typeof known.inputs)[number]) => {
     const described = defined.find((port) => port.handle === handleOf(role, id));
-    return makePort(role, id, { ...described, types, ...(role === "input" && { required, many }) });
+    return makePort(role, id, { ...described, types, ...(role === "input" && { required, many, choices }) });
   };
   return [
     ...known.inputs.map((port) => merge("input", port)),

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { namesIn, replaceName } from "./references";
+import { namesIn, replaceLast } from "./references";
 
 test.each([
   ["${{ a.out }}", ["a.out"]],
@@ -16,7 +16,7 @@ test.each([
 });
 
 test("a rename leaves text, strings, attributes and longer names alone", () => {
-  expect(replaceName("a ${{a.a ~ 'a' ~ ab ~ b.a ~ a}} a", "a", "total")).toBe(
+  expect(replaceLast("a ${{a.a ~ 'a' ~ ab ~ b.a ~ a}} a", ["a"], "total")).toBe(
     "a ${{total.a ~ 'a' ~ ab ~ b.a ~ total}} a",
   );
 });

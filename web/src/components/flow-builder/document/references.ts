@@ -14,8 +14,8 @@ const TOKEN = new RegExp(String.raw`"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|${NAME}|
 interface NameUse {
   name: string;
   port: string | null;
-  /** Of the name, in the text. */
-  start: number;
+  /** The name, and the keys that are selected from it, each with its place in the text. */
+  steps: { key: string; start: number }[];
 }
 
 export function isName(text: string): boolean {
@@ -56,18 +56,27 @@ export function namesIn(text: string): NameUse[] {
       const isTest = near(-1) === "is" || (near(-1) === "not" && near(-2) === "is");
       const isBound = isTest || [".", "|"].includes(near(-1)) || ["=", "("].includes(near(1));
       if (isBound || !isName(token[0])) return;
-      const quoted = near(1) === "[" && /^["']/.test(near(2)) ? near(2).slice(1, -1) : null;
-      uses.push({ name: token[0], port: near(1) === "." ? near(2) : quoted, start: token.index });
+      const steps = [{ key: token[0], start: token.index }];
+      for (let at = 1; ; at += near(at) === "." ? 2 : 3) {
+        const start = tokens[position + at + 1]?.index ?? 0;
+        if (near(at) === ".") steps.push({ key: near(at + 1), start });
+        else if (near(at) === "[" && /^["']/.test(near(at + 1)))
+          steps.push({ key: near(at + 1).slice(1, -1), start: start + 1 });
+        else break;
+      }
+      uses.push({ name: token[0], port: steps[1]?.key ?? null, steps });
     });
   }
   return uses;
 }
 
-export function replaceName(text: string, from: string, to: string): string {
+/** Change the last step of every use of a path, such as `who` of `params.who`. */
+export function replaceLast(text: string, path: readonly string[], to: string): string {
   return namesIn(text)
-    .filter((use) => use.name === from)
+    .filter(({ steps }) => path.every((key, at) => steps[at]?.key === key))
+    .flatMap(({ steps }) => steps[path.length - 1] ?? [])
     .reduceRight(
-      (result, { start }) => result.slice(0, start) + to + result.slice(start + from.length),
+      (result, { key, start }) => result.slice(0, start) + to + result.slice(start + key.length),
       text,
     );
 }

@@ -6,9 +6,15 @@ import type { Key, Mapping } from "@/lib/json";
 export type FlowDocument = Mapping;
 export type NodeDefinition = Schemas["NodeDefinition"];
 export type ConfigField = NodeDefinition["config_schema"][number];
+/** A setting, and for one that holds others, how. */
+export type Shape = Schemas["Shape"];
 export type Catalogue = ReadonlyMap<string, NodeDefinition>;
 export type ServerPorts = Schemas["Validation"]["ports"];
-export type Problem = Pick<Schemas["Problem"], "code" | "cause" | "fix" | "severity" | "node" | "port">;
+export type Problem = Pick<Schemas["Problem"], "code" | "cause" | "fix" | "severity" | "node" | "port"> & {
+  line?: number | null;
+  /** The keys of the field, if the problem is with what was typed there. */
+  place?: Key[];
+};
 
 export interface Point {
   x: number;
@@ -38,6 +44,8 @@ export interface Port {
   types: string[];
   required: boolean;
   many: boolean;
+  /** All the values that it takes, if they are few. */
+  choices: unknown[];
   hint: string | null;
   /** False if only the document's references speak of it. */
   declared: boolean;

@@ -3,11 +3,13 @@
 import { produce } from "immer";
 import { createContext, use } from "react";
 import { createStore, type StoreApi, useStore } from "zustand";
-import { formatJson, setIn } from "@/lib/json";
+import { formatJson, type Key, setIn } from "@/lib/json";
 import { type Positions, placeNodes, storedPositions } from "../canvas/layout";
-import { movedPath, setPosition } from "../document/edits";
 import { readGraph } from "../document/graph";
+import { type Move, movesBetween } from "../document/moves";
+import { movedPath, setPosition } from "../document/positions";
 import type { Box, Catalogue, FlowDocument, Graph, ServerPorts } from "../document/types";
+import { afterMoves, isAt, type Mistake, type PlacedMistake, placed, stillStanding } from "./mistakes";
 
 const HISTORY_LIMIT = 200;
 const SAME_EDIT_MILLISECONDS = 1500;
@@ -17,8 +19,14 @@ export interface Selection {
   links: string[];
 }
 
-interface Snapshot {
+/** All that a file is written from. */
+interface Version {
   document: FlowDocument;
+  /** The text that the document was read from, which holds its comments, and what has moved since. */
+  source: { text: string; moves: Move[] };
+}
+
+interface Snapshot extends Version {
   /** Where the nodes with no position in the document stand, so that an edit does not shuffle them. */
   laidOut: Positions;
   selection: Selection;
@@ -40,35 +48,47 @@ export interface EditorState extends Snapshot {
   graph: Graph;
   boxes: Map<string, Box>;
   readOnly: boolean;
-  saved: FlowDocument;
+  mistakes: PlacedMistake[];
+  /** The version that the file holds; null if it holds none of the canvas's. */
+  saved: Version | null;
   dirty: boolean;
   past: Snapshot[];
   future: Snapshot[];
   edit: (change: Change | ((draft: FlowDocument, state: EditorState) => void), options?: EditOptions) => void;
-  replace: (document: FlowDocument) => void;
+  replace: (document: FlowDocument, text: string) => void;
+  setMistake: (place: Key[], mistake: Mistake | undefined) => void;
   autoLayout: () => void;
   undo: () => void;
   redo: () => void;
   select: (selection: Partial<Selection>) => void;
-  markSaved: (document: FlowDocument) => void;
+  markSaved: (version: Version | null) => void;
   learn: (knowledge: Partial<Pick<EditorState, "catalogue" | "ports">>) => void;
 }
 
-type Inputs = Snapshot & Pick<EditorState, "catalogue" | "ports" | "saved">;
+type Inputs = Snapshot & Pick<EditorState, "catalogue" | "ports" | "saved" | "mistakes">;
 
-function derive({ document, laidOut, selection, catalogue, ports, saved }: Inputs) {
+function isDirty({ document, source, saved, mistakes }: Inputs): boolean {
+  if (mistakes.length > 0 || source.text !== saved?.source.text) return true;
+  return document !== saved.document && formatJson(document) !== formatJson(saved.document);
+}
+
+function derive(inputs: Inputs) {
+  const { document, source, laidOut, selection, catalogue, ports, saved } = inputs;
+  const mistakes = stillStanding(inputs.mistakes, document);
   const graph = readGraph(document, catalogue, ports);
   const boxes = placeNodes(graph, new Map([...laidOut, ...storedPositions(document)]));
   const links = new Set(graph.links.map((link) => link.id));
   return {
     document,
+    source,
+    mistakes,
     catalogue,
     ports,
     saved,
     graph,
     boxes,
     laidOut: new Map([...boxes].map(([path, { x, y }]) => [path, { x, y }])),
-    dirty: document !== saved && formatJson(document) !== formatJson(saved),
+    dirty: isDirty({ ...inputs, mistakes }),
     selection: {
       nodes: selection.nodes.filter((path) => graph.nodes.has(path)),
       links: selection.links.filter((id) => links.has(id)),
@@ -83,16 +103,18 @@ export function createEditor(
   catalogue: Catalogue,
   ports: ServerPorts,
   readOnly: boolean,
+  text = "",
 ) {
+  const opened: Version = { document, source: { text, moves: [] } };
   const nothing: Selection = { nodes: [], links: [] };
   let last: { key?: string; at: number } = { at: 0 };
 
   return createStore<EditorState>((set, get) => {
     const snapshot = (): Snapshot => {
-      const { document, laidOut, selection } = get();
-      return { document, laidOut, selection };
+      const { document, source, laidOut, selection } = get();
+      return { document, source, laidOut, selection };
     };
-    const commit = (next: Partial<Snapshot>, key?: string) => {
+    const commit = (next: Partial<Inputs>, key?: string) => {
       const continues =
         key !== undefined && key === last.key && Date.now() - last.at < SAME_EDIT_MILLISECONDS;
       last = { key, at: Date.now() };
@@ -112,7 +134,15 @@ export function createEditor(
     };
 
     return {
-      ...derive({ document, laidOut: new Map(), selection: nothing, catalogue, ports, saved: document }),
+      ...derive({
+        ...opened,
+        laidOut: new Map(),
+        selection: nothing,
+        mistakes: [],
+        catalogue,
+        ports,
+        saved: opened,
+      }),
       readOnly,
       past: [],
       future: [],
@@ -132,10 +162,26 @@ export function createEditor(
         const moved =
           from && to ? [...state.laidOut].map(([path, at]) => [movedPath(path, from, to), at] as const) : [];
         const selection = outcome.paths ? { nodes: outcome.paths, links: [] } : state.selection;
-        commit({ document: next, selection, laidOut: new Map([...moved, ...state.laidOut]) }, key);
+        const moves = movesBetween(state.document, next);
+        const source = { ...state.source, moves: [...state.source.moves, ...moves] };
+        const laidOut = new Map([...moved, ...state.laidOut]);
+        commit(
+          { document: next, source, selection, laidOut, mistakes: afterMoves(state.mistakes, moves) },
+          key,
+        );
       },
 
-      replace: (next) => commit({ document: next, laidOut: new Map(), selection: nothing }),
+      replace(next, text) {
+        commit({ document: next, source: { text, moves: [] }, mistakes: [], laidOut: new Map() });
+      },
+
+      setMistake(place, mistake) {
+        const state = get();
+        const mistakes = state.mistakes.filter((other) => !isAt(other, place));
+        if (mistake) mistakes.push(placed(mistake, place, state.document));
+        else if (mistakes.length === state.mistakes.length) return;
+        set({ mistakes, dirty: isDirty({ ...state, mistakes }) });
+      },
 
       // A flow with no positions is laid out on each opening, so laying out is forgetting them.
       autoLayout() {
@@ -146,7 +192,10 @@ export function createEditor(
       undo: () => travel("past", "future"),
       redo: () => travel("future", "past"),
       select: (selection) => set({ selection: { ...nothing, ...selection } }),
-      markSaved: (saved) => set(derive({ ...get(), saved })),
+      markSaved(version) {
+        const saved = version && { document: version.document, source: version.source };
+        set({ saved, dirty: isDirty({ ...get(), saved }) });
+      },
       learn(knowledge) {
         const [now, next] = [get(), { ...get(), ...knowledge }];
         if (next.catalogue !== now.catalogue || next.ports !== now.ports) set(derive(next));

@@ -2,7 +2,8 @@
 
 import { useEffect, useEffectEvent } from "react";
 import { formatJson, isMapping, parseJson } from "@/lib/json";
-import { copyNodes, outermost, pasteNodes, remove } from "../document/edits";
+import { copyNodes, pasteNodes, severedBy } from "../document/clipboard";
+import { outermost, remove } from "../document/edits";
 import type { FlowDocument } from "../document/types";
 import { type EditorStore, useEditorStore } from "./editor-store";
 
@@ -47,7 +48,8 @@ function copiedFlow(text: string): FlowDocument | undefined {
 
 const isCovered = () => document.querySelector("[role=dialog], [role=menu], .sign-in") !== null;
 const isTyping = () =>
-  document.activeElement?.closest("input:not([type=checkbox]), textarea, select, .cm-editor");
+  document.activeElement?.closest("input:not([type=checkbox]), textarea, select, .cm-editor") ??
+  !document.querySelector(".canvas");
 
 export function useShortcuts({ save, run }: { save: () => void; run: () => void }): void {
   const store = useEditorStore();
@@ -81,9 +83,12 @@ export function useShortcuts({ save, run }: { save: () => void; run: () => void 
       if (isCovered() || isTyping() || textIsSelected || store.getState().selection.nodes.length === 0)
         return;
       event.preventDefault();
-      event.clipboardData?.setData("text/plain", formatJson(copySelection(store), 2));
-      pastes = event.type === "cut" ? -1 : 0;
-      if (event.type === "cut") deleteSelection(store);
+      const [copied, before] = [copySelection(store), store.getState()];
+      const isCut = event.type === "cut";
+      if (isCut) deleteSelection(store);
+      const severed = isCut && severedBy(before.document, store.getState().document, before.graph);
+      event.clipboardData?.setData("text/plain", formatJson({ ...copied, ...severed }, 2));
+      pastes = isCut ? -1 : 0;
     };
     const onPaste = (event: ClipboardEvent) => {
       const copied =

@@ -2,31 +2,51 @@
 
 import { keepPreviousData, useQuery } from "@tanstack/react-query";
 import { useEffect, useMemo } from "react";
-import { api, type Schemas } from "@/api/client";
+import { api } from "@/api/client";
+import { secretsQuery } from "@/api/queries";
 import { useDebounced } from "@/lib/hooks";
 import { formatJson } from "@/lib/json";
-import type { FlowDocument } from "../document/types";
+import { nodeAt } from "../document/graph";
+import type { FlowDocument, Problem } from "../document/types";
 import { mergeProblems, validateGraph } from "../document/validation";
+import { useFile } from "../file/flow-file";
 import { useEditor } from "./editor-store";
+
+const DELETED: Problem = {
+  code: "deleted",
+  severity: "error",
+  node: null,
+  port: null,
+  cause: "the file is gone",
+  fix: "It cannot run until it is written again.",
+};
 
 /** Positions change nothing that the server checks. */
 function meaningOf({ ui: _, ...rest }: FlowDocument): string {
   return formatJson(rest);
 }
 
-export function useValidation(flow: Schemas["FlowDetails"]) {
-  const { document, graph, readOnly, learn } = useEditor((state) => state);
-  const settled = useDebounced(document, 400);
-  const meaning = useMemo(() => meaningOf(settled), [settled]);
+export function useValidation() {
+  const { document, graph, mistakes, readOnly, learn } = useEditor((state) => state);
+  const { flow, typed, deleted } = useFile((state) => state);
+  const secrets = useQuery({ ...secretsQuery, enabled: !readOnly }).data;
+  const written = typed ?? document;
+  const settled = useDebounced(written, 400);
+  const isText = typeof settled === "string";
+  const meaning = useMemo(() => (isText ? settled : meaningOf(settled)), [isText, settled]);
   const isStored = useMemo(
-    () => readOnly || meaning === meaningOf(flow.document ?? {}),
-    [readOnly, meaning, flow],
+    () => readOnly || meaning === (isText ? flow.text : flow.document && meaningOf(flow.document)),
+    [readOnly, meaning, isText, flow],
   );
 
   const check = useQuery({
-    queryKey: ["validation", flow.name, flow.etag, meaning],
+    queryKey: ["validation", flow.name, flow.etag, secrets, meaning],
     queryFn: ({ signal }) =>
-      api("post", "/flows/validate", { query: { flow: flow.name }, body: settled, signal }),
+      api("post", "/flows/validate", {
+        query: { flow: flow.name },
+        signal,
+        ...(isText ? { yaml: settled } : { body: settled }),
+      }),
     enabled: !isStored,
     placeholderData: keepPreviousData,
     gcTime: 10_000,
@@ -34,16 +54,31 @@ export function useValidation(flow: Schemas["FlowDetails"]) {
   const answer = isStored ? flow : (check.data ?? flow);
   useEffect(() => learn({ ports: answer.ports }), [learn, answer.ports]);
 
-  const problems = useMemo(() => {
-    if (graph.nodes.size === 0) return answer.problems.filter(({ severity }) => severity === "error");
+  const problems = useMemo((): Problem[] => {
+    const own = mistakes.map(({ label, error, place }): Problem => {
+      const node = nodeAt(graph, place)?.path ?? null;
+      return {
+        code: "mistake",
+        severity: "error",
+        node,
+        port: label,
+        cause: `“${label}” cannot be saved`,
+        fix: error,
+        place,
+      };
+    });
+    if (deleted) own.push(DELETED);
+    if (typed !== null) return [...own, ...answer.problems];
+    if (graph.nodes.size === 0)
+      return [...own, ...answer.problems.filter(({ code }) => code !== "empty-flow")];
     const stillThere = answer.problems.filter(
       ({ node }) => !node || graph.nodes.has(node.split("/")[0] ?? ""),
     );
-    return mergeProblems(validateGraph(document, graph), stillThere);
-  }, [document, graph, answer]);
+    return [...own, ...mergeProblems(validateGraph(document, graph), stillThere)];
+  }, [document, graph, answer, mistakes, typed, deleted]);
   return {
     problems,
-    checking: settled !== document || check.isFetching,
+    checking: settled !== written || check.isFetching,
     failure: isStored ? null : check.error,
   };
 }

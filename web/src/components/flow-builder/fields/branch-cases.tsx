@@ -2,17 +2,22 @@
 
 import { ArrowUp, Plus, X } from "lucide-react";
 import { Button, IconButton } from "@/components/ui/button";
-import { NameInput } from "@/components/ui/form";
 import { freeName, list, type Mapping, mapping, text } from "@/lib/json";
 import { isName } from "../document/references";
-import { ExpressionInput, type InputProps } from "./inputs";
+import { ConditionInput } from "./condition-input";
+import type { InputProps } from "./inputs";
+import { NameInput } from "./name-input";
 
 function checkPort(name: string): string | undefined {
   if (name === "error") return "'error' is every node's failure port.";
   return isName(name) ? undefined : "Use letters, digits and underscores.";
 }
 
-export function BranchCases({ value, onChange }: Omit<InputProps, "label">) {
+interface BranchCasesProps extends Omit<InputProps, "label"> {
+  onRenamePort: (index: number, port: string) => void;
+}
+
+export function BranchCases({ value, onChange, place, onRenamePort }: BranchCasesProps) {
   const cases = list(value).map(mapping);
   const change = (index: number, changes: Mapping) =>
     onChange(cases.with(index, { ...cases[index], ...changes }));
@@ -26,7 +31,8 @@ export function BranchCases({ value, onChange }: Omit<InputProps, "label">) {
               label={`Port of case ${index + 1}`}
               value={text(entry.port)}
               check={checkPort}
-              onChange={(port) => change(index, { port })}
+              of={place && [...place, index]}
+              onChange={(port) => onRenamePort(index, port)}
             />
             {index > 0 && (
               <IconButton
@@ -43,7 +49,8 @@ export function BranchCases({ value, onChange }: Omit<InputProps, "label">) {
               onClick={() => onChange(cases.toSpliced(index, 1))}
             />
           </div>
-          <ExpressionInput
+          <ConditionInput
+            place={place && [...place, index, "when"]}
             label={`Condition of case ${index + 1}`}
             value={entry.when ?? undefined}
             placeholder="${{ total.output > 100 }}"

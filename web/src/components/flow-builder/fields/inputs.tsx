@@ -1,11 +1,13 @@
 /** Inputs for the values of a document. Each keeps what is typed while it is not yet a valid value. */
 
-import { createContext, use, useState } from "react";
+import { type ComponentRef, createContext, use, useRef, useState } from "react";
 import { CodeEditor } from "@/components/ui/code-editor";
 import { FieldError } from "@/components/ui/form";
-import { formatJson, nonFinite, text } from "@/lib/json";
+import { formatJson, type Key, nonFinite, text } from "@/lib/json";
 import { isExpression } from "../document/references";
 import { type Range, readJson, readNumber, readText } from "./parsing";
+import { useMistake } from "./use-mistake";
+import { VariablePicker } from "./variable-picker";
 
 /** What an expression may mention here. Where there is none, inputs take no expressions. */
 export const NamesContext = createContext<(() => string[]) | undefined>(undefined);
@@ -15,6 +17,8 @@ export interface InputProps {
   value: unknown;
   onChange: (value: unknown) => void;
   placeholder?: string;
+  /** Its keys in the open flow, if it is a field of one. */
+  place?: Key[];
 }
 
 interface DraftProps extends InputProps {
@@ -34,6 +38,7 @@ function DraftInput({
   value,
   onChange,
   placeholder,
+  place,
   show,
   read,
   shape = "line",
@@ -42,32 +47,50 @@ function DraftInput({
 }: DraftProps) {
   const names = use(NamesContext);
   const readOnly = use(ReadOnlyContext);
-  const [draft, setDraft] = useState<{ typed: string; standsFor: string; error?: string }>();
-  const current = draft?.standsFor === formatJson(value) ? draft : undefined;
+  const editor = useRef<ComponentRef<typeof CodeEditor>>(null);
+  const [mistake, setMistake] = useMistake(place);
+  /** How the value was typed, which may not be how it is shown. */
+  const [spelling, setSpelling] = useState<{ typed: string; of: string }>();
+  const beforeTyping = useRef<{ value: unknown }>(null);
   const change = (typed: string) => {
+    beforeTyping.current ??= { value };
     let next: unknown;
     try {
       next = read(typed);
     } catch (error) {
-      setDraft({ typed, standsFor: formatJson(value), error: (error as Error).message });
+      // On the way to 15, a field that takes up to 10 held 1, which nobody meant.
+      if (formatJson(value) !== formatJson(beforeTyping.current.value)) onChange(beforeTyping.current.value);
+      setMistake({ label, typed, error: (error as Error).message });
       return;
     }
-    setDraft({ typed, standsFor: formatJson(next) });
+    setMistake(undefined);
+    setSpelling({ typed, of: formatJson(next) });
     onChange(next);
   };
+  const offered = literal ? undefined : names;
   return (
-    <div>
+    // biome-ignore lint/a11y/noStaticElementInteractions: it only notices that the editor inside is left
+    <div
+      className="draft-input"
+      onBlur={() => {
+        beforeTyping.current = null;
+      }}
+    >
       <CodeEditor
+        ref={editor}
         label={label}
-        value={current?.typed ?? show(value)}
+        value={mistake?.typed ?? (spelling?.of === formatJson(value) ? spelling.typed : show(value))}
         onChange={readOnly ? undefined : change}
         shape={shape}
         language={json ? "json" : "text"}
         placeholder={placeholder}
-        invalid={current?.error !== undefined}
-        names={literal ? undefined : names}
+        invalid={mistake !== undefined}
+        names={offered}
       />
-      <FieldError message={current?.error} />
+      {offered && !readOnly && (
+        <VariablePicker label={label} names={offered} onPick={(name) => editor.current?.insertName(name)} />
+      )}
+      <FieldError message={mistake?.error} />
     </div>
   );
 }

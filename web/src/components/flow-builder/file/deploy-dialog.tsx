@@ -60,7 +60,7 @@ function Deployments({ name }: { name: string }) {
 interface DeployDialogProps {
   flow: Schemas["FlowDetails"];
   save: () => Promise<Schemas["FlowDetails"] | undefined>;
-  onDeployed: (environment: string) => void;
+  onDeployed: () => void;
   onClose: () => void;
 }
 
@@ -77,7 +77,7 @@ export function DeployDialog({ flow, save, onDeployed, onClose }: DeployDialogPr
       const body = { version: version || undefined, environment: environment || undefined };
       const made = await api("post", "/flows/{name}/deploy", { path: { name: saved.name }, body });
       toast.success(`Deployed version ${made.version} to ${made.environment}`);
-      onDeployed(made.environment);
+      onDeployed();
     },
     meta: { showsError: true },
     onSuccess: onClose,

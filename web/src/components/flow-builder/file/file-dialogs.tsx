@@ -4,20 +4,21 @@ import { useMutation, useQuery } from "@tanstack/react-query";
 import { Download } from "lucide-react";
 import { useState } from "react";
 import { useNavigate } from "react-router";
-import { api, apiText, hasStatus } from "@/api/client";
+import { api, apiText, hasStatus, type Schemas } from "@/api/client";
 import { flowsQuery, queryClient } from "@/api/queries";
+import { useRole } from "@/api/session";
 import { CodeEditor } from "@/components/ui/code-editor";
 import { Dialog } from "@/components/ui/dialog";
-import { Loaded } from "@/components/ui/feedback";
+import { Loaded, Notice } from "@/components/ui/feedback";
 import { CopyButton, Select, TextField } from "@/components/ui/form";
-import { text } from "@/lib/json";
 import { flowPage } from "@/lib/routes";
-import type { FlowDocument } from "../document/types";
-import { useEditor } from "../editor/editor-store";
+import type { FlowDocument, Problem } from "../document/types";
+import { ProblemText } from "../panels/validation-panel";
+import { type FileState, useFile } from "./flow-file";
 
 interface ImportDialogProps {
   description: string;
-  onImported: (document: FlowDocument) => void;
+  onImported: (imported: Schemas["Imported"]) => void;
   onClose: () => void;
 }
 
@@ -26,7 +27,7 @@ export function ImportDialog({ description, onImported, onClose }: ImportDialogP
   const read = useMutation({
     mutationFn: () => api("post", "/flows/import", { body: source }),
     meta: { showsError: true },
-    onSuccess: ({ document }) => onImported(document),
+    onSuccess: onImported,
   });
   return (
     <Dialog
@@ -74,49 +75,62 @@ function download(filename: string, content: string): void {
   URL.revokeObjectURL(link.href);
 }
 
-export function ExportDialog({ name, onClose }: { name: string; onClose: () => void }) {
-  const { document, dirty } = useEditor((state) => state);
-  const [to, setTo] = useState<"yaml" | "json">("yaml");
+const FORMATS = { yaml: "YAML", json: "JSON" };
+type Format = keyof typeof FORMATS;
+
+/** The page's version of the flow, whether it is on the canvas or being edited as text. */
+async function draftOf({ flow, typed, editor }: FileState) {
+  const { document, source } = editor.getState();
+  if (flow.read_only) return { document, text: "" };
+  if (typed === null) return { document, ...source };
+  return { document: (await api("post", "/flows/import", { body: { text: typed } })).document, text: typed };
+}
+
+export function ExportDialog({ onClose }: { onClose: () => void }) {
+  const file = useFile((state) => state);
+  const { name } = file.flow;
+  const canEdit = useRole("editor");
+  const [to, setTo] = useState<Format>("yaml");
+  const filename = `${name}.${to}`;
   const exported = useQuery({
     queryKey: ["export", name, to],
     queryFn: async () =>
-      dirty
-        ? (await api("post", "/flows/export", { body: { document, to, flow: name } })).text
-        : await apiText("/flows/{name}/export", { path: { name }, query: { to } }),
+      canEdit
+        ? await api("post", "/flows/export", { body: { ...(await draftOf(file)), to, flow: name } })
+        : { text: await apiText("/flows/{name}/export", { path: { name }, query: { to } }), notes: [] },
     gcTime: 0,
   });
+  const content = exported.data?.text ?? "";
   return (
     <Dialog
       wide
-      title={`${name}.${to}`}
-      description={
-        dirty
-          ? "The file as it would be saved now."
-          : "The same file that the command line runs and Git keeps."
-      }
+      title={filename}
+      description="The flow as it is on this page, for passing on. It holds no credential."
       onClose={onClose}
       action={{
         label: "Download",
         icon: Download,
         disabledBecause: !exported.data && "There is no text yet.",
-        run: () => download(`${name}.${to}`, exported.data ?? ""),
+        run: () => download(filename, content),
       }}
     >
       <div className="code-bar">
         <Select
           label="Format"
           value={to}
-          options={[
-            ["yaml", "YAML"],
-            ["json", "JSON"],
-          ]}
-          onChange={(format) => setTo(format === "json" ? "json" : "yaml")}
+          options={Object.entries(FORMATS)}
+          onChange={(format) => setTo(format as Format)}
         />
-        <CopyButton label="Copy the text" text={exported.data ?? ""} />
+        <CopyButton label="Copy the text" text={content} />
       </div>
+      {exported.data?.notes.map((note) => (
+        <Notice key={note} tone="info">
+          {note}
+        </Notice>
+      ))}
       <div className="framed">
         <Loaded query={exported}>
-          {(content) => <CodeEditor label="Flow text" shape="full" language={to} value={content} />}
+          {() => <CodeEditor label="Flow text" shape="full" language={to} value={content} />}
         </Loaded>
       </div>
     </Dialog>
@@ -127,28 +141,45 @@ export function checkFlowName(name: string): string | undefined {
   return /^\w[\w.-]*$/.test(name) ? undefined : "Use letters, digits, dots, dashes and underscores.";
 }
 
+interface Draft {
+  document: FlowDocument;
+  /** What it was read from, whose comments are kept. */
+  text: string;
+}
+
 interface NewFlowDialogProps {
   title: string;
-  document: FlowDocument;
-  suggestion?: string;
+  suggestion: string;
+  problems?: Problem[];
+  draft: () => Draft | Promise<Draft>;
   onClose: () => void;
 }
 
-export function NewFlowDialog({
-  title,
-  document,
-  suggestion = text(document.name),
-  onClose,
-}: NewFlowDialogProps) {
+export function CopyDialog({ onClose }: { onClose: () => void }) {
+  const file = useFile((state) => state);
+  const { name, problems } = file.flow;
+  return (
+    <NewFlowDialog
+      title="Save as a new flow"
+      suggestion={`${name}-copy`}
+      problems={problems}
+      draft={() => draftOf(file)}
+      onClose={onClose}
+    />
+  );
+}
+
+export function NewFlowDialog({ title, suggestion, problems = [], draft, onClose }: NewFlowDialogProps) {
   const [name, setName] = useState(suggestion);
   const navigate = useNavigate();
   const create = useMutation({
-    mutationFn: () =>
-      api("put", "/flows/{name}", {
-        path: { name },
-        body: { ...document, name },
-        headers: { "If-None-Match": "*" },
-      }),
+    async mutationFn() {
+      const { document, ...source } = await draft();
+      const { text } = await api("post", "/flows/text", {
+        body: { document: { ...document, name }, ...source },
+      });
+      await api("put", "/flows/{name}", { path: { name }, yaml: text, headers: { "If-None-Match": "*" } });
+    },
     meta: { showsError: true },
     onSuccess() {
       void queryClient.invalidateQueries(flowsQuery);
@@ -176,6 +207,13 @@ export function NewFlowDialog({
           setName(typed);
         }}
       />
+      {problems
+        .filter(({ code }) => code === "written-credential")
+        .map((problem, index) => (
+          <Notice key={index} tone="warning">
+            <code>{problem.node}</code> <ProblemText problem={problem} />
+          </Notice>
+        ))}
     </Dialog>
   );
 }

@@ -1,8 +1,9 @@
 /** Choose a node by name, right where it will stand: after a double click, or at the loose end of a connection. */
 
 import { Popover } from "radix-ui";
-import { type KeyboardEvent, useState } from "react";
+import { useState } from "react";
 import { SearchInput } from "@/components/ui/form";
+import { moveFocus } from "@/lib/focus";
 import { typesConnect } from "../document/connection-validator";
 import { CATEGORY_LABELS, searchNodes } from "../document/node-definitions";
 import { isOutbound } from "../document/ports";
@@ -18,13 +19,6 @@ function fits({ node_type, connectors }: NodeDefinition, loose: Port | undefined
       ? direction === "inbound" && typesConnect(loose.types, data_types)
       : direction === "outbound" && typesConnect(data_types, loose.types),
   );
-}
-
-function moveFocus(event: KeyboardEvent<HTMLElement>): void {
-  if (event.key !== "ArrowDown" && event.key !== "ArrowUp") return;
-  event.preventDefault();
-  const stops = [...event.currentTarget.querySelectorAll<HTMLElement>("input, button")];
-  stops[stops.indexOf(event.target as HTMLElement) + (event.key === "ArrowDown" ? 1 : -1)]?.focus();
 }
 
 interface QuickAddProps {

@@ -2,16 +2,23 @@
 
 import { Settings2, X } from "lucide-react";
 import { IconButton } from "@/components/ui/button";
-import { Field, NameInput, Section, Select, SwitchField } from "@/components/ui/form";
+import { Field, Section, Select, SwitchField } from "@/components/ui/form";
 import { text } from "@/lib/json";
 import { EXECUTORS } from "../document/node-definitions";
 import { useEditor, useEditorStore } from "../editor/editor-store";
 import { Entries } from "../fields/entries";
 import { NamesContext, NumberInput, TextInput } from "../fields/inputs";
+import { NameInput } from "../fields/name-input";
 import { checkFlowName } from "../file/file-dialogs";
+import { OtherKeys } from "./other-keys";
 import { ParamEntries } from "./param-entries";
 import { Triggers } from "./triggers";
 import { asSwitch, namesInScope, useSettings } from "./use-settings";
+
+const DRAWN_KEYS =
+  "dagy name description version environment executor params nodes outputs triggers fail_fast budget max_concurrent_runs ui".split(
+    " ",
+  );
 
 /** `name` is what the flow is called if its file does not say. */
 export function FlowConfigPanel({ name, onClose }: { name: string; onClose: () => void }) {
@@ -32,6 +39,7 @@ export function FlowConfigPanel({ name, onClose }: { name: string; onClose: () =
             <NameInput
               label="Name"
               value={text(written.value) || name}
+              of={[]}
               check={checkFlowName}
               onChange={written.onChange}
             />
@@ -94,6 +102,7 @@ export function FlowConfigPanel({ name, onClose }: { name: string; onClose: () =
             </Field>
           </div>
         </Section>
+        <OtherKeys drawn={DRAWN_KEYS} disabled={disabled} />
       </div>
     </aside>
   );

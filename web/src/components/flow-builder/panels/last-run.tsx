@@ -11,6 +11,7 @@ import { Loaded } from "@/components/ui/feedback";
 import { isUnderWay } from "@/components/ui/time";
 import { runPage } from "@/lib/routes";
 import { useEditor } from "../editor/editor-store";
+import { useFile } from "../file/flow-file";
 
 interface LastRunProps {
   runId: string;
@@ -22,7 +23,7 @@ interface LastRunProps {
 export function LastRun({ runId, node, prepare }: LastRunProps) {
   const query = useRun(runId);
   const nodes = useEditor((state) => state.graph.nodes);
-  const dirty = useEditor((state) => state.dirty);
+  const dirty = useFile((state) => state.unsaved);
   const [path, setPath] = useState(node);
   const [rerunning, setRerunning] = useState(false);
   return (

@@ -23,7 +23,7 @@ function languageOf(node: GraphNode, field: ConfigField): Language {
 }
 
 function CodeField({ node, field }: { node: GraphNode; field: ConfigField }) {
-  const { value, onChange } = useSettings(node)("config", field.name);
+  const { value, onChange, place } = useSettings(node)("config", field.name);
   const readOnly = useEditor((state) => state.readOnly);
   const edit = useEditor((state) => state.edit);
   const [enlarged, setEnlarged] = useState(false);
@@ -37,7 +37,7 @@ function CodeField({ node, field }: { node: GraphNode; field: ConfigField }) {
     return (
       <div className="lead">
         <Field label={field.label} help={field.description}>
-          <JsonInput label={field.label} value={value} onChange={onChange} />
+          <JsonInput label={field.label} value={value} onChange={onChange} place={place} />
         </Field>
       </div>
     );

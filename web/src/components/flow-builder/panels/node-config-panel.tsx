@@ -4,34 +4,38 @@ import { CopyPlus, Trash2, X } from "lucide-react";
 import { type ReactNode, useState } from "react";
 import { IconButton } from "@/components/ui/button";
 import { Notice } from "@/components/ui/feedback";
-import { Field, NameInput, Section, Select, SwitchField } from "@/components/ui/form";
+import { Field, Section, Select, SwitchField } from "@/components/ui/form";
 import { Prose } from "@/components/ui/prose";
 import { Tabs } from "@/components/ui/tabs";
-import { freeName, mapping, text } from "@/lib/json";
-import { checkNodeId, renameNode } from "../document/edits";
-import { EXECUTORS, TASK } from "../document/node-definitions";
+import { freeName, list, mapping, text } from "@/lib/json";
+import { setSetting } from "../document/edits";
+import { EXECUTORS, searchNodes, TASK } from "../document/node-definitions";
 import { firstOutput } from "../document/ports";
 import { mentionsIn, reference } from "../document/references";
+import { checkNodeId, renameNode, renamePort } from "../document/renames";
 import type { ConfigField, GraphNode, Problem } from "../document/types";
 import { useEditor, useEditorStore } from "../editor/editor-store";
 import { deleteSelection, duplicateSelection } from "../editor/use-shortcuts";
 import { BranchCases } from "../fields/branch-cases";
-import { JsonInput, NamesContext, NumberInput, TextInput } from "../fields/inputs";
-import { SchemaField } from "../fields/schema-field";
+import { Entries } from "../fields/entries";
+import { NamesContext, NumberInput, TextInput } from "../fields/inputs";
+import { NameInput } from "../fields/name-input";
+import { EVERYDAY_SETTINGS, SchemaField } from "../fields/schema-field";
 import { NodeIcon } from "../library/node-icon";
 import { NodeCode } from "./node-code";
-import { InlineFlowSections, LoopSections, MapSection } from "./node-looping";
+import { InlineFlowSections, LoopSections, loopingKeys, MapSection } from "./node-looping";
 import { ConditionsSection, InputsSection } from "./node-wiring";
+import { OtherKeys } from "./other-keys";
+import { Remedy } from "./remedy";
 import { asSwitch, namesInScope, useSettings } from "./use-settings";
 import { ProblemText } from "./validation-panel";
 
 const SHOWN_WHOLE_UP_TO = 5;
-/** The optional settings of a long form that most users need; the others are folded away. */
-const EVERYDAY_SETTINGS = new Set(
-  "provider model api_key operation format method key prefix url to username password channel webhook_url token text_column args body keys rename types".split(
+const DRAWN_KEYS =
+  "type description config inputs when after after_any retries retry_delay_seconds timeout_seconds concurrency_limit executor cache reuse".split(
     " ",
-  ),
-);
+  );
+const OWN_KEYS: Record<string, string[]> = { python_function: ["call"], subflow: ["flow"] };
 
 interface Props {
   node: GraphNode;
@@ -58,11 +62,23 @@ function SettingsSections({ node, disabled }: Props) {
     fields.length <= SHOWN_WHOLE_UP_TO;
   const further = fields.filter((field) => !isMain(field));
   const strays = Object.keys(config).filter((name) => !schema.some((field) => field.name === name));
+  const { edit } = useEditorStore().getState();
+  const renameCase = (index: number, port: string) =>
+    edit((draft, { graph }) => {
+      const ports = list(config.cases).map((entry) => text(mapping(entry).port));
+      const [old = "", current = node] = [ports[index], graph.nodes.get(node.path)];
+      if (ports.indexOf(old) === ports.lastIndexOf(old)) renamePort(draft, graph, current, old, port);
+      setSetting(draft, node, ["config", "cases", index, "port"], port);
+    });
   const draw = (field: ConfigField) =>
     node.type === "branch" && Array.isArray(config.cases) ? (
-      <BranchCases key={field.name} {...bind("config", "cases")} />
+      <BranchCases key={field.name} {...bind("config", "cases")} onRenamePort={renameCase} />
     ) : (
-      <SchemaField key={field.name} field={field} {...bind("config", field.name)} />
+      <SchemaField
+        key={field.name}
+        field={node.definition?.shapes[field.name] ?? field}
+        {...bind("config", field.name)}
+      />
     );
   const isFunction = node.type === "python_function";
   if (node.container || (fields.length + strays.length === 0 && !isFunction)) return null;
@@ -79,11 +95,10 @@ function SettingsSections({ node, disabled }: Props) {
           </Field>
         )}
         {fields.filter(isMain).map(draw)}
-        {strays.map((name) => (
-          <Field key={name} label={name} help={node.definition && "This node type declares no such setting."}>
-            <JsonInput label={name} {...bind("config", name)} />
-          </Field>
-        ))}
+        {strays.length > 0 && node.definition && (
+          <p className="help">This node type has no settings by these names:</p>
+        )}
+        <Entries noun="setting" closed except={schema.map(({ name }) => name)} {...bind("config")} />
       </Section>
       {further.length > 0 && (
         <Section title="More settings" disabled={disabled} open={further.length === fields.length}>
@@ -91,6 +106,19 @@ function SettingsSections({ node, disabled }: Props) {
         </Section>
       )}
     </>
+  );
+}
+
+function TypeSection({ node, disabled }: Props) {
+  const { onChange } = useSettings(node)("type");
+  const catalogue = useEditor((state) => state.catalogue);
+  const types = searchNodes(catalogue, "").map(
+    ({ node_type, label }) => [node_type, `${label} (${node_type})`] as const,
+  );
+  return (
+    <Section title="Type" disabled={disabled}>
+      <Select label="Node type" value={node.type} options={types} onChange={onChange} />
+    </Section>
   );
 }
 
@@ -196,16 +224,21 @@ export function NodeConfigPanel({ node, problems, tab, onTab, lastRun }: NodeCon
           <Prose>{node.definition.description}</Prose>
         </p>
       )}
-      <SettingsSections {...props} />
+      {!node.definition && !node.container && <TypeSection {...props} />}
+      <SettingsSections key={node.type} {...props} />
       {node.type === "loop" ? <LoopSections {...props} /> : <InputsSection {...props} />}
       {node.container === "subflow" && <InlineFlowSections {...props} />}
       <ExecutionSection {...props} />
       <ConditionsSection {...props} />
       {node.type !== "loop" && <MapSection {...props} />}
       <AboutSection {...props} />
+      <OtherKeys {...props} drawn={[...DRAWN_KEYS, ...loopingKeys(node), ...(OWN_KEYS[node.type] ?? [])]} />
     </div>
   );
-  const errors = problems.filter((problem) => problem.node === node.path && problem.severity === "error");
+  // A field shows its own mistake, and a node that was just added is not yet meant to be connected.
+  const worst = problems.find(
+    ({ node: path, code }) => path === node.path && !["mistake", "orphan"].includes(code),
+  );
   return (
     <NamesContext value={() => namesInScope(store.getState(), node.scope, node)}>
       <aside className="panel" aria-label="Node settings">
@@ -215,6 +248,7 @@ export function NodeConfigPanel({ node, problems, tab, onTab, lastRun }: NodeCon
             <NameInput
               label="Node id"
               value={node.id}
+              of={node.keys}
               check={(id) => checkNodeId(graph, node, id)}
               onChange={(id) => edit((draft) => [renameNode(draft, graph, node, id)])}
             />
@@ -244,9 +278,9 @@ export function NodeConfigPanel({ node, problems, tab, onTab, lastRun }: NodeCon
             The type {node.type} is not installed here. The node is saved back as it is, with its connections.
           </Notice>
         )}
-        {node.definition && errors[0] && (
-          <Notice tone="error">
-            <ProblemText problem={errors[0]} />
+        {node.definition && worst && (
+          <Notice tone={worst.severity}>
+            <ProblemText problem={worst} /> <Remedy problem={worst} />
           </Notice>
         )}
       </aside>

@@ -1,14 +1,17 @@
 /** The sections of the node panel for a loop, a map, and what a container passes out. */
 
-import { Field, NameInput, Section, Select, SwitchField } from "@/components/ui/form";
+import { Field, Section, Select, SwitchField } from "@/components/ui/form";
 import { text } from "@/lib/json";
-import { renameItem, setSetting } from "../document/edits";
+import { setSetting } from "../document/edits";
 import { isStateLoop } from "../document/ports";
 import { isName, RESERVED_NAMES } from "../document/references";
+import { renameItem } from "../document/renames";
 import type { GraphNode } from "../document/types";
-import { useEditorStore } from "../editor/editor-store";
+import { useEditor, useEditorStore } from "../editor/editor-store";
+import { ConditionInput } from "../fields/condition-input";
 import { Entries } from "../fields/entries";
 import { ExpressionInput, NamesContext, NumberInput } from "../fields/inputs";
+import { NameInput } from "../fields/name-input";
 import { ParamEntries } from "./param-entries";
 import { asSwitch, namesInScope, useSettings } from "./use-settings";
 
@@ -29,6 +32,13 @@ const ITEM_SETTINGS = [
 ];
 const STATE_SETTINGS = ["state", "while", "next", "max_iterations"];
 
+/** The keys that these sections draw for a node. */
+export function loopingKeys({ type, spec }: GraphNode): string[] {
+  if (type !== "loop")
+    return spec.for_each === undefined ? [] : ITEM_SETTINGS.filter((key) => key !== "outputs");
+  return ["nodes", ...(isStateLoop(spec) ? STATE_SETTINGS : ITEM_SETTINGS)];
+}
+
 /** Expressions within are read at the end of a turn, where the container's own nodes are in sight. */
 function Inside({ node, children }: { node: GraphNode; children: React.ReactNode }) {
   const store = useEditorStore();
@@ -38,7 +48,7 @@ function Inside({ node, children }: { node: GraphNode; children: React.ReactNode
 
 function ItemSettings({ node }: { node: GraphNode }) {
   const bind = useSettings(node);
-  const { edit, graph } = useEditorStore().getState();
+  const { edit, graph } = useEditor((state) => state);
   const checkItem = (name: string) => {
     const isTaken =
       (RESERVED_NAMES.has(name) && name !== "item") ||
@@ -65,6 +75,7 @@ function ItemSettings({ node }: { node: GraphNode }) {
               <NameInput
                 label="Call each one"
                 value={text(node.spec.as) || "item"}
+                of={node.keys}
                 check={checkItem}
                 onChange={(name) => edit((draft) => renameItem(draft, graph, node, name))}
               />
@@ -90,10 +101,10 @@ function ItemSettings({ node }: { node: GraphNode }) {
           </Field>
           <Inside node={node}>
             <Field label="Break if">
-              <ExpressionInput label="Break if" {...bind("break_if")} />
+              <ConditionInput label="Break if" {...bind("break_if")} />
             </Field>
             <Field label="Continue if" help="That turn adds nothing to the results.">
-              <ExpressionInput label="Continue if" {...bind("continue_if")} />
+              <ConditionInput label="Continue if" {...bind("continue_if")} />
             </Field>
           </Inside>
         </>
@@ -108,13 +119,13 @@ function StateSettings({ node }: { node: GraphNode }) {
   return (
     <>
       <Field label="While" required help="Tested before each turn.">
-        <ExpressionInput label="While" placeholder="${{ state.count < 10 }}" {...bind("while")} />
+        <ConditionInput label="While" placeholder="${{ state.count < 10 }}" {...bind("while")} />
       </Field>
       <Field label="At most this many turns" required help="Reaching it fails the loop.">
         <NumberInput label="At most this many turns" whole literal min={1} {...bind("max_iterations")} />
       </Field>
       <h4>State at the start</h4>
-      <Entries noun="value" value={state.value} onChange={(entries) => state.onChange(entries ?? {})} />
+      <Entries noun="value" {...state} onChange={(entries) => state.onChange(entries ?? {})} />
       <h4>State for the next turn</h4>
       <Inside node={node}>
         {node.ports.map(

@@ -6,19 +6,22 @@ import { Field, Section } from "@/components/ui/form";
 import { Menu } from "@/components/ui/menu";
 import { list, text } from "@/lib/json";
 import { checkConnection } from "../document/connection-validator";
-import { connect, setSetting } from "../document/edits";
+import { setSetting } from "../document/edits";
 import { isOutbound, ORDER_PORT, portsWithRole } from "../document/ports";
 import type { GraphNode, Port } from "../document/types";
 import { useEditorStore } from "../editor/editor-store";
+import { join } from "../editor/join";
+import { ConditionInput } from "../fields/condition-input";
 import { Entries } from "../fields/entries";
-import { AnyInput, ExpressionInput } from "../fields/inputs";
+import { AnyInput } from "../fields/inputs";
+import { ChoiceOr } from "../fields/param-input";
 import { type Bind, useSettings } from "./use-settings";
 
 /** Offers every output that could be dragged to this port. */
 export function ConnectMenu({ node, port }: { node: GraphNode; port: Port }) {
   const store = useEditorStore();
   const sources = () => {
-    const { graph, edit } = store.getState();
+    const { graph } = store.getState();
     return [...graph.nodes.values()].flatMap((source) =>
       source.ports.filter(isOutbound).map((from) => {
         const connection = {
@@ -29,7 +32,7 @@ export function ConnectMenu({ node, port }: { node: GraphNode; port: Port }) {
         };
         const label = from.role === "variable" ? from.id : `${source.id}.${from.id}`;
         const fits = checkConnection(graph, connection).length === 0;
-        return fits && { label, run: () => edit((draft) => connect(draft, graph, connection)) };
+        return fits && { label, run: () => join(store, connection) };
       }),
     );
   };
@@ -57,7 +60,9 @@ export function InputsSection({ node, disabled }: { node: GraphNode; disabled: b
             </>
           }
         >
-          <AnyInput label={port.id} placeholder="Connect, or type a value" {...bind("inputs", port.id)} />
+          <ChoiceOr choices={port.choices} label={port.id} {...bind("inputs", port.id)}>
+            <AnyInput label={port.id} placeholder="Connect, or type a value" {...bind("inputs", port.id)} />
+          </ChoiceOr>
         </Field>
       ))}
       {hasFurther && <Entries noun="input" except={fixed.map((port) => port.id)} {...bind("inputs")} />}
@@ -104,7 +109,7 @@ export function ConditionsSection({ node, disabled }: { node: GraphNode; disable
         label="Run only when"
         help="If it is false, this node is skipped, and so is what needs its output."
       >
-        <ExpressionInput label="Run only when" placeholder="${{ total.output > 0 }}" {...bind("when")} />
+        <ConditionInput label="Run only when" placeholder="${{ total.output > 0 }}" {...bind("when")} />
       </Field>
       <Field
         label="Run after"

@@ -22,10 +22,11 @@ export function ParamEntries(binding: Binding) {
   return (
     <NamesContext value={undefined}>
       <Entries noun="param" initial={{ type: "string" }} {...binding}>
-        {({ value, onChange }, name) => {
+        {({ value, onChange, place }, name) => {
           const param = readParam(value);
           const bind = (setting: string) => ({
             value: param[setting],
+            place: place && [...place, setting],
             onChange: (next: unknown) =>
               onChange({ ...(typeof value === "string" ? param : mapping(value)), [setting]: next }),
           });

@@ -9,8 +9,11 @@ import { Field, FieldError, Select } from "@/components/ui/form";
 import { formatMoment, humanize } from "@/lib/format";
 import { useDebounced } from "@/lib/hooks";
 import { list, type Mapping, mapping, text } from "@/lib/json";
-import { JsonInput, TextInput } from "../fields/inputs";
+import { Entries } from "../fields/entries";
+import { TextInput } from "../fields/inputs";
+import { ParamInput } from "../fields/param-input";
 import { SecretSelect } from "../fields/secret-select";
+import { readParam } from "./param-entries";
 import { type Bind, useSettings } from "./use-settings";
 
 const ZONES = ["UTC", ...Intl.supportedValuesOf("timeZone")];
@@ -131,6 +134,27 @@ function AfterFlow({ bind }: { bind: Bind }) {
   );
 }
 
+function GivenParams({ declared, bind, number }: { declared: Mapping; bind: Bind; number: number }) {
+  return (
+    <>
+      {Object.entries(declared).map(([name, written]) => {
+        const param = readParam(written);
+        return (
+          <Field key={name} label={name} tools={<span className="types">parameter</span>}>
+            <ParamInput
+              label={`${name} of trigger ${number}`}
+              type={param.type}
+              placeholder={text(param.default)}
+              {...bind("params", name)}
+            />
+          </Field>
+        );
+      })}
+      <Entries noun="parameter" closed except={Object.keys(declared)} {...bind("params")} />
+    </>
+  );
+}
+
 const KINDS = {
   Schedule: { Form: Schedule, start: { type: "schedule", cron: "0 6 * * *" } },
   Webhook: { Form: Webhook, start: { type: "event", webhook: { secret: "WEBHOOK_SECRET" } } },
@@ -165,15 +189,7 @@ export function Triggers() {
               />
             </div>
             {Form && <Form bind={own} />}
-            {Form && (
-              <Field label="Parameters">
-                <JsonInput
-                  label={`Parameters of trigger ${index + 1}`}
-                  placeholder='{"name": "value"}'
-                  {...own("params")}
-                />
-              </Field>
-            )}
+            {Form && <GivenParams declared={mapping(bind("params").value)} bind={own} number={index + 1} />}
           </div>
         );
       })}

@@ -5,12 +5,17 @@ import { getIn, type Key, mapping, setIn } from "@/lib/json";
 import { setSetting } from "../document/edits";
 import { lookUp } from "../document/graph";
 import { portsWithRole, variablesOf } from "../document/ports";
+import { renameEntry } from "../document/renames";
 import type { GraphNode } from "../document/types";
 import { type EditorState, useEditor } from "../editor/editor-store";
 
 export interface Binding {
   value: unknown;
   onChange: (value: unknown) => void;
+  /** Its keys in the document. */
+  place: Key[];
+  /** Rename one of its entries, and the references to that. */
+  onRename: (from: string, to: string) => void;
 }
 
 export type Bind = (...keys: Key[]) => Binding;
@@ -21,6 +26,11 @@ export function useSettings(node?: GraphNode): Bind {
   const edit = useEditor((state) => state.edit);
   return (...keys) => ({
     value: getIn(node?.spec ?? document, keys),
+    place: [...(node?.keys ?? []), ...keys],
+    onRename: (from, to) =>
+      edit((draft, { graph }) =>
+        renameEntry(draft, graph, node && graph.nodes.get(node.path), keys, from, to),
+      ),
     onChange: (value) =>
       edit((draft) => (node ? setSetting(draft, node, keys, value) : setIn(draft, keys, value)), {
         key: [node?.path, ...keys].join(" "),

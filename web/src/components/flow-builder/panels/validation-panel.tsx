@@ -1,10 +1,13 @@
 /** The bar below the canvas: how the flow stands, and its problems. A click on one goes to its node. */
 
 import { ChevronUp, CircleAlert, CircleCheck, LoaderCircle, TriangleAlert } from "lucide-react";
+import { Button } from "@/components/ui/button";
 import { Prose } from "@/components/ui/prose";
 import { plural } from "@/lib/format";
 import type { Problem } from "../document/types";
 import { useEditor } from "../editor/editor-store";
+import { useFile } from "../file/flow-file";
+import { Remedy } from "./remedy";
 
 export function ProblemText({ problem: { cause, fix } }: { problem: Problem }) {
   return (
@@ -24,7 +27,8 @@ interface ValidationPanelProps {
   failure: Error | null;
   open: boolean;
   onToggle: () => void;
-  onPick: (node: string | null) => void;
+  onPick: (problem: Problem) => void;
+  onText: () => void;
 }
 
 export function ValidationPanel({
@@ -34,8 +38,11 @@ export function ValidationPanel({
   open,
   onToggle,
   onPick,
+  onText,
 }: ValidationPanelProps) {
   const size = useEditor((state) => state.graph.nodes.size);
+  const readOnly = useEditor((state) => state.readOnly);
+  const isText = useFile((state) => state.typed !== null);
   const errors = problems.filter((problem) => problem.severity === "error").length;
   const warnings = problems.length - errors;
   return (
@@ -44,15 +51,16 @@ export function ValidationPanel({
         <ul>
           {problems.map((problem, index) => (
             <li key={index}>
-              <button type="button" onClick={() => onPick(problem.node)}>
+              <button type="button" onClick={() => onPick(problem)}>
                 {problem.severity === "error" ? (
                   <CircleAlert className="error" />
                 ) : (
                   <TriangleAlert className="warning" />
                 )}
-                <code>{problem.node ?? "flow"}</code>
+                <code>{isText && problem.line ? `line ${problem.line}` : (problem.node ?? "flow")}</code>
                 <ProblemText problem={problem} />
               </button>
+              <Remedy problem={problem} />
             </li>
           ))}
         </ul>
@@ -60,7 +68,8 @@ export function ValidationPanel({
       <div className="validation-bar">
         {problems.length === 0 ? (
           <span className="row">
-            <CircleCheck className="success" /> No problems
+            {failure ? <TriangleAlert className="warning" /> : <CircleCheck className="success" />}
+            {failure ? "Not checked" : "No problems"}
           </span>
         ) : (
           <button type="button" className="row" aria-expanded={open} onClick={onToggle}>
@@ -71,9 +80,14 @@ export function ValidationPanel({
             <ChevronUp className="chevron" />
           </button>
         )}
+        {open && errors > 0 && !isText && !readOnly && (
+          <Button small variant="quiet" onClick={onText}>
+            Mend it as text
+          </Button>
+        )}
         {checking && <LoaderCircle className="spin muted" />}
         <span className="muted push">
-          {failure ? `Checked only in part: ${failure.message}` : plural(size, "node")}
+          {failure ? `Checked only in part: ${failure.message}` : !isText && plural(size, "node")}
         </span>
       </div>
     </section>
