@@ -255,6 +255,30 @@ def test_an_upsert_needs_no_index(db):
     assert ("no unique index" in logged) == (db.kind != "postgresql")
 
 
+def test_values_in_a_text_column_keep_their_spelling_and_keys_are_compared_as_stored(db):
+    db.execute("CREATE TABLE {t} (id integer, a text, b text)")
+
+    db.write([{"id": "1", "a": 0.1 + 0.2, "b": True}])
+
+    assert db.stored() == [(1, "0.30000000000000004", "true")]
+    assert "Several rows" in db.refusal([{"id": "2"}, {"id": "02"}], mode="upsert", keys="id")
+    assert "Two columns" in db.refusal(pa.table([[1], [2]], ["id", "id"]), keys="id")
+
+
+@on("sqlite")
+def test_a_code_is_not_left_for_sqlite_to_take_for_a_number(db):
+    db.execute("CREATE TABLE {t} (zip STRING)")
+
+    assert "'007' does not fit STRING" in db.refusal([{"zip": "N1"}, {"zip": "007"}])
+
+
+def test_dates_and_decimals_are_found_as_they_were_written(db):
+    row = {"day": dt.date(2024, 1, 31), "at": dt.datetime(2024, 1, 31, 10), "price": Decimal("1.10")}
+    db.write([row])
+
+    assert len(db.rows("SELECT * FROM {t} WHERE day = :day AND at = :at AND price = :price", **row)) == 1
+
+
 @on("mysql")
 def test_a_table_that_cannot_undo_a_write_is_refused(db):
     db.execute("CREATE TABLE {t} (id int) ENGINE=MyISAM")

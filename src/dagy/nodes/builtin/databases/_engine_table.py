@@ -6,6 +6,7 @@ takes a name such as %(a)s for a parameter.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -15,15 +16,16 @@ import pyarrow.compute as pc
 import sqlalchemy as sa
 from sqlalchemy.dialects import mysql
 
-from dagy.formats.columns import as_text
+from dagy.formats.columns import as_text, is_text
 from dagy.nodes import ExecutionContext, PermanentError
 from dagy.nodes.builtin.databases._addresses import Address
-from dagy.nodes.builtin.databases._engines import connected, is_mysql
+from dagy.nodes.builtin.databases._engines import connected, is_mysql, moments_for_sqlite
 from dagy.nodes.builtin.databases._fitting import as_plain_numbers, kind_of, refuse_any
 from dagy.nodes.builtin.databases._writing import RECEIPTS, batches, no_receipts, stored_as
 
 _MARKS = {"qmark": "?", "numeric": ":{}", "named": ":{}", "numeric_dollar": "${}"}
 _NO_ROLLBACK = ("myisam", "aria", "memory", "csv", "archive", "mrg_myisam")
+_TEXT = re.compile("char|text|clob", re.IGNORECASE)
 _KEY_CHARACTERS = 760  # in all, as InnoDB indexes 3,072 bytes
 _DENIED_IN_MYSQL = 1142
 
@@ -215,14 +217,26 @@ class EngineTable:
         return list(indexes.values())
 
     def _values(self, rows: Any) -> Iterator[list[tuple[Any, ...]]]:
+        for name in filter(self._takes_text_for_numbers, rows.column_names):
+            if is_text(rows[name]):
+                is_code = pc.match_substring_regex(rows[name], r"^(0\d+|\+\d+|\d{19,}|\d+\.\d*0|\d+[eE]\d+)$")
+                refuse_any(
+                    name, rows[name], is_code, f"{self._declared[name]}, which to SQLite means a number"
+                )
         for batch in batches(rows):
             if self._context.cancelled:
                 return
             columns = map(self._cells, batch.column_names, batch.columns)
             yield list(zip(*columns, strict=True))
 
+    def _takes_text_for_numbers(self, name: str) -> bool:
+        """SQLite does in a column of a type that it does not know, such as STRING."""
+        declared = self._declared[name].lower()
+        return self._is_sqlite and declared not in ("", "any", "blob") and not _TEXT.search(declared)
+
     def _cells(self, name: str, cells: Any) -> Any:
         family, kind = stored_as(cells.type), kind_of(self._declared[name])
+        as_words = ("number", "boolean") if _TEXT.search(self._declared[name]) else ()
         if family == "decimal" and self._is_sqlite and kind != "string":
             if (cells := as_plain_numbers(cells)) is None:
                 raise PermanentError(
@@ -230,9 +244,9 @@ class EngineTable:
                 )
         elif family == "datetime" and kind == "datetime" and not self._is_sqlite:
             cells = cells.cast(pa.timestamp("us"), safe=False)  # as UTC
-        elif family == "datetime":  # with a space, as SQLite's own functions write it
-            cells = pc.replace_substring(as_text(cells), "T", " ")
-        elif family in ("json", "text") or (family in ("date", "decimal") and self._is_sqlite):
+        elif family in ("date", "datetime") and (self._is_sqlite or kind == "string"):
+            cells = moments_for_sqlite(cells)
+        elif family in ("json", "text") or (kind == "string" and family in ("decimal", *as_words)):
             cells = as_text(cells)
         return cells.to_pylist()
 

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-import json
+import datetime as dt
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from decimal import Decimal
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import sqlalchemy as sa
 
+from dagy.formats.columns import as_text
 from dagy.nodes import ExecutionContext, NodeError, PermanentError, RetryableError
 from dagy.nodes.builtin._cancelling import interrupt_on_cancel
 from dagy.nodes.builtin.databases._addresses import Address, sqlite_file
 from dagy.nodes.builtin.databases._placeholders import for_sqlalchemy
-from dagy.values.jsonform import to_json
+from dagy.values.jsonform import to_text
 from dagy.values.tables import distinct_names, to_arrow
 
 _BATCH_ROWS = 20_000
@@ -67,7 +70,7 @@ def _engine(address: Address, context: ExecutionContext, writing: bool) -> Any:
         with suppress(OSError):  # SQLite then says that it cannot open the file.
             file.parent.mkdir(parents=True, exist_ok=True)
         url = url.set(database=str(file), query={"timeout": "30", **url.query})
-    elif writing and url.drivername == "sqlite" and url.database in (None, "", ":memory:"):
+    elif writing and url.get_backend_name() == "sqlite" and url.database in (None, "", ":memory:"):
         raise PermanentError(
             "SQLite: 'url' names no file, so the rows would be lost. Write sqlite:///file.db."
         )
@@ -109,7 +112,12 @@ def _explained(dialect: str, error: Any) -> NodeError:
 def read_query(connection: Any, query: str, params: Mapping[str, Any], context: ExecutionContext) -> Any:
     text, used = for_sqlalchemy(query, params, is_mysql(connection))
     bound = [
-        sa.bindparam(name, _parameter(params[name], is_list), sa.types.NullType(), expanding=is_list)
+        sa.bindparam(
+            name,
+            _parameter(params[name], is_list, connection.dialect.name),
+            sa.types.NullType(),
+            expanding=is_list,
+        )
         for name, is_list in used.items()
     ]
     result = connection.execution_options(stream_results=True).execute(sa.text(text).bindparams(*bound))
@@ -129,12 +137,22 @@ def read_query(connection: Any, query: str, params: Mapping[str, Any], context: 
     return pa.table(columns, names)
 
 
-def _parameter(value: Any, is_list: bool) -> Any:
+def _parameter(value: Any, is_list: bool, dialect: str) -> Any:
     if is_list:
-        return [_parameter(item, False) for item in (value if isinstance(value, list | tuple) else [value])]
+        items = value if isinstance(value, list | tuple) else [value]
+        return [_parameter(item, False, dialect) for item in items]
     if isinstance(value, dict | list | tuple):
-        return json.dumps(to_json(value), ensure_ascii=False)
+        return to_text(value)
+    if dialect == "sqlite" and isinstance(value, Decimal):
+        return int(value) if value == value.to_integral_value() else float(value)
+    if dialect == "sqlite" and isinstance(value, dt.date):  # spelt as a write stores it
+        return moments_for_sqlite(pa.array([value]))[0].as_py()
     return value
+
+
+def moments_for_sqlite(cells: Any) -> Any:
+    """With a space, as SQLite's own functions write them."""
+    return pc.replace_substring(as_text(cells), "T", " ")
 
 
 def _column(cells: Any) -> Any:

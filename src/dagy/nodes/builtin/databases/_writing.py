@@ -41,6 +41,7 @@ class Destination(Protocol):
 def write(destination: Destination, rows: Any, mode: str, keys: list[str], receipt: str) -> bool:
     """All but the commit. False if an append with this receipt has been committed before."""
     rows = pa.table([_plain(column) for column in rows.columns], rows.column_names)
+    _matched(rows.column_names, rows.column_names)
     keys = list(
         dict.fromkeys(column_named(rows.column_names, key, "keys") for key in keys if rows.num_columns)
     )
@@ -53,14 +54,18 @@ def write(destination: Destination, rows: Any, mode: str, keys: list[str], recei
     if columns is None:
         return True
     names = _matched(rows.column_names, list(columns))
+    given = rows.select(keys).schema.types
     rows = pa.table({name: fitted(own, rows[own], columns[name]) for own, name in names.items()})
+    keys = [names[key] for key in keys]
+    if rows.select(keys).schema.types != given:  # "1" and "01" may have become one key.
+        _check_keys(rows, keys)
     # A receipt for a table that has since been dropped stands for nothing.
     if mode == "append" and receipt and not destination.claim(receipt) and not is_new:
         return False
     if mode == "replace":
         destination.clear()
     if rows.num_rows and mode == "upsert":
-        destination.upsert(rows, [names[key] for key in keys])
+        destination.upsert(rows, keys)
     elif rows.num_rows:
         destination.insert(rows)
     return True

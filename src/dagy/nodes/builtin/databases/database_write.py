@@ -17,6 +17,7 @@ from dagy.nodes import (
     ExecutionContext,
     NodeCategory,
     NodeMetadata,
+    RetryableError,
     outbound,
 )
 from dagy.nodes.builtin import official
@@ -77,7 +78,9 @@ class DatabaseWrite(TypedNode[DatabaseWriteConfig], BlockingNode):
         with self._destination(context) as destination:
             if not write(destination, rows, given.mode, given.keys, receipt):
                 context.log_info("An earlier attempt has appended these rows, so none are added.")
-            elif not context.cancelled:
+            elif context.cancelled:
+                raise RetryableError("The write was cancelled, and is undone.")
+            else:
                 destination.commit()
         return {"data_out": {"table": given.table, "rows": rows.num_rows}}
 
