@@ -1,5 +1,7 @@
 import datetime as dt
 import json
+import sys
+import types
 from decimal import Decimal
 from pathlib import PurePosixPath
 from uuid import UUID
@@ -68,3 +70,9 @@ def test_a_preview_is_small_whatever_the_value():
 
     for value in huge:
         assert len(json.dumps(preview(value))) < 200_000
+
+
+def test_a_half_imported_pandas_does_no_harm(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pandas", types.ModuleType("pandas"))
+
+    assert to_json(dt.date(2024, 1, 31)) == "2024-01-31"

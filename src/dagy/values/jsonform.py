@@ -201,7 +201,8 @@ def _simpler(value: Any) -> Any:
     """The built-in value that stands for a scalar which JSON lacks."""
     if isinstance(value, Enum):
         return value.value
-    if (pandas := sys.modules.get("pandas")) and (value is pandas.NA or value is pandas.NaT):
+    # Another thread may be halfway through importing pandas.
+    if any(value is getattr(sys.modules.get("pandas"), name, None) for name in ("NA", "NaT")):
         return None
     if isinstance(value, dt.date | dt.time):
         return value.isoformat()
