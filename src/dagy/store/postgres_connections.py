@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
+import logging
 import os
-import queue
 import select
 import time
 import weakref
-from typing import Any
+from functools import partial
+from typing import Any, Self
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
-from psycopg.pq import TransactionStatus
 from psycopg.types.numeric import Int8BinaryDumper
+from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout
 
 from dagy.store.database import StoreError
-
-Session = psycopg.RawCursor[tuple[Any, ...]]
-"""A connection's one cursor, which remembers how to convert its last statement's values."""
 
 MAX_CONNECTIONS = 8
 IDLE_TRANSACTION_SECONDS = 10.0
@@ -32,94 +30,107 @@ _DEFAULTS = {
     "keepalives_count": "2",
     "tcp_user_timeout": "20000",
 }
-_SET_UP = """
-    SET default_transaction_isolation = 'read committed';
-    SET lock_timeout = '{lock}s';
-    SET idle_in_transaction_session_timeout = {idle};
-    SET tcp_user_timeout = {idle};
-    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'
+_SETTINGS = """
+    SET {scope} lock_timeout = '{lock}s';
+    SET {scope} idle_in_transaction_session_timeout = {idle};
+    SET {scope} tcp_user_timeout = {idle};
+    SELECT set_config('synchronous_commit', 'on', '{scope}' = 'LOCAL')
+    WHERE current_setting('synchronous_commit') = 'off'
 """
+_POOL_NAME = "dagy-store"
 # A failure to connect has no SQLSTATE. Waiting mends none of these.
 _REFUSALS = {
     "password": "Check the user and password in the URL, or PGPASSWORD.",
     "pg_hba.conf": "Allow this host and user in the server's pg_hba.conf.",
     "does not exist": "Create it first: dagy makes its tables, but no database or role.",
+    "unsupported startup parameter": "PgBouncer passes on no `options`. Use ALTER ROLE ... SET instead.",
 }
+
+
+class Connection(psycopg.Connection[tuple[Any, ...]]):
+    statements: psycopg.RawCursor[tuple[Any, ...]]  # its one cursor, which remembers how to convert values
+    begin: bytes
+
+    @classmethod
+    def connect(cls, conninfo: str = "", **parameters: Any) -> Self:
+        """The pool connects on a thread of its own, so a failure is also left in `failures`."""
+        failures, connection = parameters.pop("failures"), None
+        try:
+            connection = super().connect(conninfo, autocommit=True, **parameters)
+            connection._set_up()
+        except psycopg.Error as error:
+            if connection:
+                connection.close()
+            failures[:] = [(time.monotonic(), str(error))]
+            raise
+        return connection
+
+    def _set_up(self) -> None:
+        settings = partial(_SETTINGS.format, lock=LOCK_SECONDS, idle=round(IDLE_TRANSACTION_SECONDS * 1000))
+        # A pooler makes up a process id. Behind one, nothing may outlast a transaction.
+        if self.execute("SELECT pg_backend_pid()").fetchall() != [(self.info.backend_pid,)]:
+            self.prepare_threshold = None
+            self.begin = f"BEGIN ISOLATION LEVEL READ COMMITTED; {settings(scope='LOCAL')}".encode()
+        else:
+            self.execute(f"SET default_transaction_isolation = 'read committed'; {settings(scope='SESSION')}")
+            self.prepare_threshold, self.prepared_max, self.begin = 1, 256, b"BEGIN"
+        for kind in (int, bool):  # as in SQLite; psycopg would choose a type by each number's size
+            self.adapters.register_dumper(kind, Int8BinaryDumper)
+        self.statements = psycopg.RawCursor(self)
+        self.statements.format = psycopg.pq.Format.BINARY
 
 
 class Connections:
     def __init__(self, url: str) -> None:
-        self._parameters: dict[str, Any] = _DEFAULTS | _parse(url) | {"client_encoding": "UTF8"}
-        given = self._parameters.get
+        self._failures: list[tuple[float, str]] = []
+        parameters: dict[str, Any] = _DEFAULTS | _parse(url) | {"client_encoding": "UTF8"}
+        given = parameters.get
         self.place = f"postgresql://{given('host', '')}:{given('port', 5432)}/{given('dbname', '')}"
-        self._patience = _reconnect_seconds()
-        self._idle = [self._connect()]  # without waiting, so that a wrong address is reported at once
-        self._closed = False
-        self._turns: queue.SimpleQueue[None] = queue.SimpleQueue()
-        for _ in range(MAX_CONNECTIONS):
-            self._turns.put(None)
-        self._close_idle = weakref.finalize(self, _close_all, self._idle, os.getpid())
+        patience, self._patience = _reconnect_seconds(), 0  # A wrong address is reported at once.
+        self._pool = ConnectionPool(
+            connection_class=Connection,
+            kwargs=parameters | {"failures": self._failures},
+            min_size=0,
+            max_size=MAX_CONNECTIONS,
+            name=_POOL_NAME,
+            reconnect_timeout=0,  # `borrow` asks again, without the pool's ever longer pauses
+            num_workers=1,
+            open=True,
+        )
+        self.give_back = self._pool.putconn
+        self.close = weakref.finalize(self, _close, self._pool, os.getpid())
+        self.give_back(self.borrow())
+        self._patience = patience
 
-    def borrow(self) -> Session:
+    def borrow(self) -> Connection:
         """A working connection. If the server is away, wait for it."""
-        deadline = time.monotonic() + self._patience
-        while True:
-            self._turns.get()
-            try:
-                return self._take_idle() or self._connect()
-            except BaseException as error:
-                self._turns.put(None)
-                if not isinstance(error, _Unreachable) or time.monotonic() > deadline:
-                    raise
-            time.sleep(0.2)
-
-    def give_back(self, session: Session) -> None:
-        connection = session.connection
-        if connection.pgconn.transaction_status == TransactionStatus.IDLE and not self._closed:
-            self._idle.append(session)
-        else:
-            connection.close()
-        self._turns.put(None)
-
-    def close(self) -> None:
-        self._closed = True
-        self._close_idle()
-
-    def _take_idle(self) -> Session | None:
-        if self._closed:
-            raise StoreError(f"The store at {self.place} has been closed.")
+        asked_at = time.monotonic()
         while True:
             try:
-                session = self._idle.pop()
-            except IndexError:
-                return None
+                connection = self._pool.getconn(timeout=0.2)
+            except PoolClosed:
+                raise StoreError(f"The store at {self.place} has been closed.") from None
+            except PoolTimeout:
+                for failed_at, text in self._failures[:]:
+                    error = self._explained(text)
+                    can_wait = isinstance(error, _Unreachable) and failed_at < asked_at + self._patience
+                    if failed_at > asked_at and not can_wait:
+                        raise error from None
+                continue
             # A server has nothing to say on an idle connection but goodbye. Seeing that before a write is
             # sent spares the doubt over whether it was applied.
-            if not _has_input(session.connection.pgconn.socket):
-                return session
-            session.connection.close()
+            if not _has_input(connection.pgconn.socket):
+                return connection
+            connection.close()
+            self.give_back(connection)
 
-    def _connect(self) -> Session:
-        connection = None
-        try:
-            connection = psycopg.connect(autocommit=True, prepare_threshold=1, **self._parameters)
-            idle = round(IDLE_TRANSACTION_SECONDS * 1000)
-            connection.execute(_SET_UP.format(lock=LOCK_SECONDS, idle=idle))
-        except psycopg.Error as error:
-            if connection:
-                connection.close()
-            cause = str(error).partition("\n")[0].rpartition("failed: ")[2].removeprefix("FATAL:").strip(" .")
-            message = f"The store at {self.place} cannot be reached: {cause}."
-            for sign, fix in _REFUSALS.items():
-                if sign in cause:
-                    raise StoreError(f"{message} {fix}") from None
-            raise _Unreachable(f"{message} Check that PostgreSQL runs there and takes connections.") from None
-        connection.prepared_max = 256
-        for kind in (int, bool):  # as in SQLite; psycopg would choose a type by each number's size
-            connection.adapters.register_dumper(kind, Int8BinaryDumper)
-        session = psycopg.RawCursor(connection)
-        session.format = psycopg.pq.Format.BINARY
-        return session
+    def _explained(self, text: str) -> StoreError:
+        cause = text.partition("\n")[0].rpartition("failed: ")[2].removeprefix("FATAL:").strip(" .")
+        message = f"The store at {self.place} cannot be reached: {cause}."
+        for sign, fix in _REFUSALS.items():
+            if sign in cause:
+                return StoreError(f"{message} {fix}")
+        return _Unreachable(f"{message} Check that PostgreSQL runs there and takes connections.")
 
 
 class _Unreachable(StoreError):
@@ -156,6 +167,14 @@ def _has_input(socket: int) -> bool:
     return bool(poll.poll(0))
 
 
-def _close_all(idle: list[Session], creator: int) -> None:
-    while idle and os.getpid() == creator:  # a forked child must not hang up its parent's connections
-        idle.pop().connection.close()
+def _close(pool: ConnectionPool[Connection], creator: int) -> None:
+    if os.getpid() == creator:  # a forked child must not hang up its parent's connections
+        pool.close(timeout=0)
+
+
+def _is_of_another_pool(record: logging.LogRecord) -> bool:
+    """Ours would warn several times a second of an outage that dagy reports itself."""
+    return not any(isinstance(arg, Connection) or _POOL_NAME in str(arg) for arg in record.args or ())
+
+
+logging.getLogger("psycopg.pool").addFilter(_is_of_another_pool)
