@@ -36,6 +36,15 @@ def hog(log: str):
     sum(range(10**18))  # never lets go of the interpreter
 
 
+def say():
+    dagy.emit({"text": "hi"})
+
+
+def hold(log: str):
+    mark(log, "hold")
+    __import__("ctypes").PyDLL(None).sleep(12)  # with the interpreter held
+
+
 def crash(log: str):
     mark(log, "crash")
     os._exit(3)

@@ -1,12 +1,15 @@
 """Two servers on one PostgreSQL, and what befalls them."""
 
+import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from itertools import pairwise
 
+import psutil
 import pytest
 
 from dagy.store.store import open_store
-from tests.server.kit import GATED, saved
+from tests.server.kit import GATED, calling, saved
 from tests.support.server import Server, eventually
 from tests.support.services import PostgresServer
 from tests.support.stores import expire_leases, new_schema
@@ -114,3 +117,42 @@ def test_a_run_that_an_outage_outlasts_is_finished_when_the_database_is_back(fol
         expire_leases(open_store(postgres.url()))
         assert api.until(run_id)["outputs"] == {"n": 3}
         assert marks.names(run_id) == TAKEN_OVER
+
+
+def test_a_node_that_holds_the_interpreter_past_the_lease_runs_once_but_a_stopped_runner_loses(
+    url, folder, marks
+):
+    with on(url, folder, DAGY_LEASE_SECONDS="8") as first:
+        api = first.api
+        holding, gated = saved(api, calling("hold")), saved(api, GATED)
+        beside = api.start(gated, marks.params)
+        eventually(lambda: marks.runs("held"))
+        shared = api.start(holding, marks.log)
+        eventually(lambda: marks.runs("hold"))
+        with on(url, folder, DAGY_LEASE_SECONDS="8") as second, ThreadPoolExecutor() as threads:
+            words = "run", f"{holding}.yaml", "--run-id", "plain", "-p", f"log={marks.log['log']}"
+            plain = threads.submit(first.dagy, *words)
+            alone = second.api.start(holding, marks.log)
+            for run_id in (shared, alone):
+                assert api.until(run_id)["state"] == "completed"
+            assert plain.result().returncode == 0
+            assert sorted(marks.runs("hold")) == sorted([shared, alone, "plain"])
+            assert marks.names(beside) == ["first", "held"]
+
+            psutil.Process(marks.pids("held")[0]).suspend()
+            marks.open_gate()
+            assert api.until(beside)["outputs"] == {"n": 3}
+
+
+def test_an_outage_that_ends_just_after_the_owner_gives_up_fails_no_run(folder, marks):
+    with PostgresServer() as postgres, on(postgres.url(), folder, DAGY_RECONNECT_SECONDS="2") as server:
+        run_id = server.api.start(saved(server.api, GATED), marks.params)
+        eventually(lambda: marks.runs("held"))
+        postgres.stop()
+        time.sleep(3)
+        postgres.start()
+        eventually(lambda: server.api.get("/runs").is_success)
+        marks.open_gate()
+
+        assert server.api.until(run_id)["outputs"] == {"n": 3}
+        assert marks.names(run_id).count("first") == 1

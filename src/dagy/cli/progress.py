@@ -65,7 +65,7 @@ class Progress:
         self.add = self._commits.append
         self._nodes: dict[str, _Node] = {}
         self._tokens = 0
-        self._began = time.time()
+        self._began = time.monotonic()
         self._live: Live | None = None
         self._over = threading.Event()
         self._painter = threading.Thread(target=self._paint, name="dagy-progress", daemon=True)
@@ -178,7 +178,7 @@ class Progress:
             for name, node in nodes
         ]
         done = sum(node.state in _ENDED for node in self._nodes.values())
-        facts = [f"{done:,} of {counted(len(self._nodes), 'node')}", duration(now - self._began)]
+        facts = [f"{done:,} of {counted(len(self._nodes), 'node')}", duration(time.monotonic() - self._began)]
         facts += [counted(self._tokens, "token")] if self._tokens else []
         footer = text((", ".join(facts), "bold"), ("  Ctrl-C cancels; finished work is kept", "dim"))
         lines = [*aligned(rows, None), footer]

@@ -154,7 +154,9 @@ class Worker:
         now = time.monotonic(), time.time()
         passed, on_the_clock = now[0] - self._swept[0], now[1] - self._swept[1]
         if passed > max(self._lease / 4, 2) or abs(on_the_clock - passed) > _CLOCK_STEP_SECONDS:
-            queue.restart_leases()  # The store was away or the clock was set, so they prove nothing.
+            queue.restart_leases(
+                self._lease
+            )  # The store was away or the clock was set, so they prove nothing.
             running = []
         self._swept = now
         orphans = [run for run in running if not run.has_live_owner]

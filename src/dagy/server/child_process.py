@@ -16,6 +16,8 @@ from contextlib import suppress
 from functools import cache
 from typing import IO, Any, Final, NoReturn
 
+import psutil
+
 from dagy.store.secrets import from_environment
 from dagy.values.secrecy import Masker
 
@@ -75,6 +77,11 @@ class Child:
                 os.killpg(self._process.pid, signal.SIGKILL)
         self._process.kill()
         self._process.wait()
+
+    def is_stopped(self) -> bool:
+        with suppress(psutil.Error):
+            return psutil.Process(self._process.pid).status() == psutil.STATUS_STOPPED
+        return False
 
     def ending(self) -> str:
         """How it ended, for a message."""

@@ -5,6 +5,7 @@ Statements use `?` placeholders and these words, which each dialect fills in:
     {now}      the database's clock, in seconds since the epoch
     {share}    after a SELECT: keep the rows from changing until this transaction ends
     {update}   after a SELECT: lock the rows for this transaction
+    {unlocked} after a SELECT: the same, leaving out rows that another has locked
     {serial}   an integer primary key that counts up by itself, and never repeats
     {integer}  a 64-bit integer, which in SQLite makes a primary key the row id
     {bytes}    binary data

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import socket
+import sys
 import time
 from functools import cache
 
@@ -20,7 +21,9 @@ def _machine() -> str:
 
 @cache
 def _name_of(pid: int) -> str:
-    return f"{pid} {time.time():.3f} {_machine()}"
+    # The time since the machine started stays true when its clock is set.
+    uptime = f"+{time.clock_gettime(time.CLOCK_BOOTTIME):.3f}" if sys.platform == "linux" else ""
+    return f"{pid} {time.time():.3f} {_machine()}{uptime}"
 
 
 def this_process() -> str:
@@ -36,13 +39,16 @@ def is_gone(owner: str, run_id: str, token: int) -> bool:
     if owner == this_process():
         return (run_id, token) not in held  # it could not write its release
     pid, alive_at, machine = owner.split(" ", 2)
+    machine, _, uptime = machine.partition("+")
     if machine != _machine():
         return False
     import psutil
 
     try:
         process = psutil.Process(int(pid))
-        id_was_reused = process.create_time() > float(alive_at) + 2
+        id_was_reused = (
+            process.create_time() > (psutil.boot_time() + float(uptime) if uptime else float(alive_at)) + 2
+        )
         return id_was_reused or process.status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True

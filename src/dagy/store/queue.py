@@ -8,7 +8,7 @@ from collections.abc import Collection
 from dagy.store.database import Database, StoreError, repeatable
 from dagy.store.run_reader import select_runs
 from dagy.store.run_table import RunTable
-from dagy.store.runs import Claim, RunRow, lease_seconds
+from dagy.store.runs import Claim, RunRow
 
 FlowName = tuple[str, str]
 """An organisation, and a flow's name in it."""
@@ -77,9 +77,13 @@ class RunQueue:
         return claim
 
     @repeatable
-    def restart_leases(self) -> None:
-        """Give every owner one whole lease from now, in which to show that it is alive."""
-        self._db.execute(f"UPDATE runs SET lease_until = {{now}} + ? WHERE {_RUNNING}", (lease_seconds(),))
+    def restart_leases(self, seconds: float, owner: str | None = None) -> None:
+        """Give one owner, or all, a whole lease from now."""
+        self._db.execute(
+            "UPDATE runs SET lease_until = {now} + ? WHERE num IN "
+            f"(SELECT num FROM runs WHERE {_RUNNING} AND owner = COALESCE(?, owner) {{unlocked}})",
+            (seconds, owner),
+        )
 
     def join_lane(self, run: RunRow, lane: str) -> None:
         """The run starts only once the earlier ones in the lane have ended."""

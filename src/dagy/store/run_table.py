@@ -22,6 +22,8 @@ from dagy.store.runs import (
     lease_seconds,
 )
 
+_HELD_UP_SECONDS = 1
+
 
 class RunTable(RunReader):
     def create(self, run: RunRow, definition: bytes, *, own: bool) -> Claim | None:
@@ -83,6 +85,7 @@ class RunTable(RunReader):
     @repeatable
     def _take(self, run_id: str, restart: bool, taken: set[tuple[str, int]]) -> Claim | None:
         """`taken` holds the claim of the last try, which may have been committed without our hearing."""
+        asked_at = time.monotonic()
         with self._db.transaction():
             run = next(iter(select_runs(self._db, "id = ? {update}", (run_id,))), None) or self.get(run_id)
             if run.owner == owners.this_process() and (run.id, run.token) in taken:
@@ -92,7 +95,11 @@ class RunTable(RunReader):
             taken.clear()
             if run.state is RunState.COMPLETED or (run.state.ended and not restart):
                 return None
-            if run.owner and run.has_live_owner:
+            # While the store was locked or away, the owner had no chance to renew its lease.
+            was_held_up = time.monotonic() - asked_at > _HELD_UP_SECONDS
+            if run.owner and (
+                run.has_live_owner or (was_held_up and not owners.is_gone(run.owner, run.id, run.token))
+            ):
                 raise RunBusy(
                     f"Run {run.id} is being run by {owners.describe(run.owner)}. "
                     f"Wait for it, or stop it with `dagy cancel {run.id}`."

@@ -22,6 +22,7 @@ def _dialect(sql: str) -> str:
         now="((julianday('now') - 2440587.5) * 86400.0)",
         share="",
         update="",
+        unlocked="",
         serial="INTEGER PRIMARY KEY AUTOINCREMENT",  # or a deleted row's number would be given out again
         integer="INTEGER",
         bytes="BLOB",
@@ -34,15 +35,20 @@ class SqliteDatabase:
         self._path = path
         self._level = "FULL" if sync else "NORMAL"
         self._lock = threading.RLock()
+        self._reading = threading.Lock()
+        self._reader: sqlite3.Cursor | None = None
         try:
-            self._connection = sqlite3.connect(
-                path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
-            )
+            self._connection = self._connect()
             self._cursor = self._connection.cursor()
             self._use_wal()
             self._cursor.execute(f"PRAGMA synchronous={self._level}")
         except sqlite3.Error as error:
             raise self._explained(error) from None
+
+    def _connect(self) -> sqlite3.Connection:
+        return sqlite3.connect(
+            self._path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
+        )
 
     def _use_wal(self) -> None:
         # Two processes that switch a new file together get "busy" at once, without the usual wait.
@@ -58,11 +64,17 @@ class SqliteDatabase:
                 return
 
     def query(self, sql: str, args: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
-        with self._lock:
+        try:
+            if not self._lock.acquire(blocking=self._path == ":memory:" or not sql.startswith("SELECT")):
+                with self._reading:  # A read does not wait behind a write that waits for another process.
+                    self._reader = self._reader or self._connect().cursor()
+                    return self._reader.execute(_dialect(sql), args).fetchall()
             try:
                 return self._cursor.execute(_dialect(sql), args).fetchall()
-            except _FAILURES as error:
-                raise self._explained(error) from None
+            finally:
+                self._lock.release()
+        except _FAILURES as error:
+            raise self._explained(error) from None
 
     def execute(self, sql: str, args: Sequence[Any] = ()) -> int:
         with self._lock:
@@ -97,7 +109,9 @@ class SqliteDatabase:
         self.query("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def close(self) -> None:
-        with self._lock:
+        with self._lock, self._reading:
+            if self._reader:
+                self._reader.connection.close()
             self._connection.close()
 
     def _explained(self, error: Exception) -> StoreError:

@@ -8,6 +8,7 @@ import weakref
 from pathlib import Path
 
 from dagy.forks import ForkSafeLock
+from dagy.store import lease_keeper, owners
 from dagy.store.blobs import BlobStore, FolderBlobs
 from dagy.store.cache import Cache
 from dagy.store.custom_nodes import CustomNodeTable
@@ -18,6 +19,7 @@ from dagy.store.journal_rows import split_long_rows
 from dagy.store.queue import RunQueue
 from dagy.store.run_blobs import RunBlobs
 from dagy.store.run_table import RunTable
+from dagy.store.runs import lease_seconds
 from dagy.store.secrets import KeySource, Secrets
 from dagy.store.sqlite import SqliteDatabase
 from dagy.store.tokens import TokenTable
@@ -50,8 +52,17 @@ class Store:
         self.custom_nodes = CustomNodeTable(self.database)
         self.cache = Cache(self.database)
         self.secrets = Secrets(self.database, self.cipher)
+        self.name = address
+        """For `store_named`."""
         if address == MEMORY:
+            self.name += str(self.folder)
+            _named[self.name] = self
             weakref.finalize(self, _remove, self.folder, os.getpid())
+
+    def keep_leases(self) -> None:
+        """Call it with a claim held, before running any of the user's code."""
+        if self.address != MEMORY:
+            lease_keeper.watch(self.address, owners.this_process(), lease_seconds(), owners.held)
 
     def was_away(self, error: BaseException) -> bool:
         """Whether an error may come of an outage, which is no fault of the run that met it."""
@@ -93,7 +104,7 @@ def _connect(address: str, sync: bool) -> tuple[Database, Path, str]:
             from dagy.store.postgres import PostgresDatabase
         except ImportError:
             raise StoreError(
-                "A PostgreSQL store needs psycopg. Install it: pip install 'dagy[postgres]'"
+                "A PostgreSQL store needs psycopg and its pool. Install it: pip install 'dagy[postgres]'"
             ) from None
 
         make_private(home())
@@ -133,6 +144,14 @@ StoreAddress = Store | str | os.PathLike[str] | None
 
 _lock = ForkSafeLock()
 _open: dict[tuple[object, ...], tuple[Store, int | None]] = {}
+_named: weakref.WeakValueDictionary[str, Store] = weakref.WeakValueDictionary()
+
+
+def store_named(name: str) -> Store:
+    """One in memory is beyond the reach of other processes, which get one of their own."""
+    if name.startswith(MEMORY):
+        return _named.get(name) or open_store(MEMORY)
+    return open_store(name)
 
 
 def open_store(address: StoreAddress = None, *, sync: bool = False) -> Store:

@@ -52,6 +52,7 @@ def drive(store: Store, claim: Claim, plan: Plan, options: Options | None = None
 def supervise(store: Store, claim: Claim, plan: Plan, options: Options) -> RunRow:
     """`drive`, leaving the process's streams and signals alone."""
     try:
+        store.keep_leases()
         if options.on_start is not None:
             options.on_start(claim.run.id)
         _Supervisor(store, claim, plan, options).run()

@@ -28,6 +28,7 @@ _IDLE_SECONDS: Final = 300
 _STOPPING_SECONDS: Final = 15
 _FAREWELL_SECONDS: Final = 5
 _SILENT_SECONDS: Final = 3
+_PATIENCE_LEASES: Final = 10  # for a node that holds the interpreter, and with it the runs beside its own
 _log = logging.getLogger("dagy.server")
 
 
@@ -73,6 +74,7 @@ class RunnerPool:
         self._on_crash = on_crash
         self._changed = threading.Condition()  # over all below
         self._runners: list[_Runner] = []
+        self._suspects: set[str] = set()  # of having held the interpreter for too long
         self._spawn_at = 0.0
         self._checked_at = 0.0
         self._stopping = False
@@ -91,6 +93,8 @@ class RunnerPool:
 
     def take(self, run: RunRow) -> bool:
         code = run.org, run.meta.snapshot or os.path.dirname(run.meta.source.file or "")
+        if run.id in self._suspects:
+            run.crashes = max(run.crashes, SUSPECT_CRASHES)
         with self._changed:
             if (runner := self._runner_for(code, run.crashes >= SUSPECT_CRASHES)) is None:
                 return False
@@ -129,6 +133,7 @@ class RunnerPool:
                 run.state, runner.idle_since = RunState(message["state"]), time.monotonic()
                 runner.tainted |= message["left_threads"]
                 if ending is Ending.RELEASED and run.state.ended:
+                    self._suspects.discard(run.id)
                     self._on_ended(run)
                 self._on_done(run, ending)
 
@@ -197,9 +202,14 @@ class RunnerPool:
 
     def _must_end(self, runner: _Runner, runs: list[RunRow]) -> bool:
         """A run that has the process to itself may take as long as it needs, unless it is cancelled."""
-        if len(runs) > 1:
-            return (runner.silence or 0) > lease_seconds()
-        return any((now := self._store.runs.find(run.id)) and now.cancel_requested for run in runs)
+        silence = runner.silence or 0
+        if runner.child.is_stopped():
+            return silence > lease_seconds()
+        if len(runs) > 1 and silence > _PATIENCE_LEASES * lease_seconds():
+            self._suspects.update(run.id for run in runs)
+            return True
+        cancelled = map(self._store.runs.find, (run.id for run in runs))
+        return bool(runs) and all(now and now.cancel_requested for now in cancelled)
 
     def _dismiss(self, runner: _Runner) -> None:
         """It gets a moment to send its last spans."""
