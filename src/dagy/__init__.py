@@ -7,7 +7,7 @@ from dagy.runs.views import Run
 from dagy.sdk.catalogue import first, loop, node
 from dagy.sdk.flows import flow, load
 from dagy.sdk.runs import RunFailed, RunWaiting, arun, cancel, get_run, rerun, resume, run, signal
-from dagy.sdk.tasks import context, task
+from dagy.sdk.tasks import context, emit, task
 from dagy.sdk.tracing import expr, secret, unless, when
 from dagy.spec.problems import InvalidFlow
 from dagy.store.runs import RunBusy, RunNotFound
@@ -26,6 +26,7 @@ __all__ = [
     "arun",
     "cancel",
     "context",
+    "emit",
     "expr",
     "first",
     "flow",

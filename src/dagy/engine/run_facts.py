@@ -47,4 +47,5 @@ def facts_of(store: Store, run: RunRow, plan: Plan) -> tuple[RunFacts, RunValues
         "scheduled_at": run.meta.scheduled_at,
     }
     origin = run.meta.origin or run.id
-    return RunFacts(run.id, origin, environment, run.params, codec), RunValues(codec, secret, facts)
+    shared = RunFacts(run.id, origin, environment, run.params, codec, store=store.name, org=run.org)
+    return shared, RunValues(codec, secret, facts)

@@ -9,8 +9,11 @@ from typing import Any
 
 from dagy.executors.failures import in_own_store
 from dagy.executors.protocol import Call, Host
-from dagy.nodes.exceptions import Suspended
+from dagy.nodes.exceptions import PermanentError, Suspended
 from dagy.nodes.execution import ExecutionContext, Recorder
+from dagy.values.codec import has_blobs, pack
+
+_LARGEST_EVENT = 1 << 20
 
 
 class RunningAttempt(Recorder):
@@ -75,6 +78,12 @@ class RunningAttempt(Recorder):
 
     def add_usage(self, input_tokens: int, output_tokens: int) -> None:
         self.host.add_usage(input_tokens, output_tokens)
+
+    def emit(self, value: Any) -> None:
+        encoded = in_own_store(self.call.run.codec.encode, value)
+        if has_blobs(encoded) and len(pack(value)) > _LARGEST_EVENT:
+            raise PermanentError("dagy.emit takes up to 1 MiB at a time. Emit it in pieces, or return it.")
+        self.host.emit(encoded)
 
     def check_budget(self) -> None:
         if self.host.budget_spent():

@@ -57,6 +57,8 @@ class RunFacts:
     params: Mapping[str, bytes]
     codec: Codec
     pricing: Pricing = Pricing()  # noqa: RUF009
+    store: str | None = None  # its name, for a flow that a task calls
+    org: str = "default"
 
 
 @dataclass(slots=True, eq=False)
@@ -133,6 +135,8 @@ class Host(Protocol):
 
     def add_usage(self, input_tokens: int, output_tokens: int, *cost_usd: float) -> None:
         """With the cost, if it is known."""
+
+    def emit(self, value: bytes) -> None: ...
 
     def budget_spent(self) -> bool: ...
 

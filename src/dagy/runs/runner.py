@@ -103,6 +103,9 @@ class Runner:
 
     def _drive(self, claim: Claim, control: Control) -> None:
         runs, run = self._store.runs, claim.run
+        if run.crashes and run.meta.inline:  # Its caller died with it, and would now wait for another.
+            runs.release_as(claim, RunState.CANCELLED)
+            return
         if run.crashes >= MAX_CRASHES:
             message = (
                 f"The process that ran it died {run.crashes} times with no node finishing in between. "
@@ -111,6 +114,7 @@ class Runner:
             )
             runs.release_as(claim, RunState.FAILED, run_error("TooManyCrashes", message))
             return
+        self._store.keep_leases()
         try:
             plan = self.plan_for(claim)
         except (StoreError, RunBusy):

@@ -153,6 +153,8 @@ class Run:
         self.error = ErrorDetails(row.error) if row.error else None
         """`type`, `message`, `node` and `traceback` of the failure that failed the run."""
         self.rerun_of = row.parent
+        self.called_by = row.meta.called_by[0] if row.meta.called_by else None
+        """The id of the run whose task started this one."""
         self.changed: list[str] = []
         """After a `resume`: the finished nodes that were kept although their code has changed."""
 

@@ -12,6 +12,7 @@ from dagy.engine.plan.model import Plan
 from dagy.engine.reuse.preview import Verdict, preview
 from dagy.engine.runtime.options import Options
 from dagy.engine.runtime.supervisor import drive
+from dagy.executors.context import current_attempt
 from dagy.runs.drafts import Draft, RunMaker, store_run
 from dagy.runs.errors import Conflict
 from dagy.runs.rerunning import check_can_rerun, draft_rerun
@@ -27,11 +28,18 @@ from dagy.runs.views import Run
 from dagy.sdk.base_flow import BaseFlow
 from dagy.sdk.loading import flow_today, remember, source_of
 from dagy.spec.params import bind_params
-from dagy.store.run_meta import RunMeta
+from dagy.store.run_meta import DEFAULT_ENVIRONMENT, RunMeta
 from dagy.store.runs import Claim, RunBusy, RunRow, RunState
-from dagy.store.store import Store
+from dagy.store.store import Store, StoreAddress, open_store, store_named
 
 _log = logging.getLogger("dagy")
+
+
+def store_at(address: StoreAddress) -> Store:
+    """Inside a task, the default is the store of its run."""
+    if not address and (attempt := current_attempt.get()) and attempt.call.run.store:
+        return store_named(attempt.call.run.store)
+    return open_store(address)
 
 
 def start(
@@ -157,7 +165,12 @@ def maker_of(store: Store, flow: BaseFlow, plan: Plan, meta: RunMeta | None = No
     meta.source = source_of(flow, plan.spec)
     if "://" not in store.address:  # a database server does not move with any one project
         meta.project = str(store.folder.parent)
-    return RunMaker(store, plan.spec, plan.definition, meta)
+    maker = RunMaker(store, plan.spec, plan.definition, meta)
+    if (attempt := current_attempt.get()) and (caller := attempt.call.run).store == store.name:
+        meta.called_by, meta.inline, maker.org = [caller.run_id, attempt.call.path], True, caller.org
+        if caller.environment != DEFAULT_ENVIRONMENT:
+            meta.environment = caller.environment
+    return maker
 
 
 def _own_and_drive(store: Store, draft: Draft, flow: BaseFlow, plan: Plan, options: Options) -> Run | None:

@@ -20,7 +20,7 @@ from dagy.sdk.loading import FlowLike, as_flow
 from dagy.spec.importing.modules import stop_if_importing
 from dagy.store.run_meta import RunMeta
 from dagy.store.runs import RunState
-from dagy.store.store import Store, StoreAddress, open_store
+from dagy.store.store import Store, StoreAddress
 
 _CANCEL_SECONDS = 15.0
 
@@ -61,7 +61,7 @@ class RunWaiting(_Unfinished):
 
 def _store_to_run_in(address: StoreAddress) -> Store:
     stop_if_importing()
-    return open_store(address)
+    return launching.store_at(address)
 
 
 def _run(
@@ -162,7 +162,7 @@ def cancel(run_id: str, *, store: StoreAddress = None) -> Run:
 
 
 def get_run(run_id: str, *, store: StoreAddress = None) -> Run:
-    opened = open_store(store)
+    opened = launching.store_at(store)
     return Run(opened, opened.runs.get(run_id))
 
 

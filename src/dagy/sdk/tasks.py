@@ -120,3 +120,11 @@ def context() -> ExecutionContext:
             "`with dagy.testing.context():`; to use it on another thread, get it first and pass it along."
         )
     return attempt.context
+
+
+def emit(value: Any) -> None:
+    """Add a value to the run's events, for whoever follows them. It does not wait for the disk."""
+    attempt = current_attempt.get()
+    if attempt is None:
+        raise DagyError("dagy.emit() works only inside a task or a durable flow that is being run.")
+    attempt.emit(value)

@@ -174,6 +174,19 @@ class TokensUsed(Entry, kinds="usage"):
         return _new(cls, ("usage", path, attempt, at, used))
 
 
+class Emitted(Entry, kinds="emit"):
+    """A value given to `dagy.emit`."""
+
+    __slots__ = ()
+    value: bytes = _detail(0)
+
+    def __new__(cls, path: str, attempt: int, at: float, value: bytes) -> Self:
+        return _new(cls, ("emit", path, attempt, at, (value,)))
+
+    def values(self) -> Iterable[bytes]:
+        return (self.value,)
+
+
 class StepRecorded(Entry, kinds="step"):
     """The result of a `context.step`."""
 

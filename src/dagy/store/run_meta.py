@@ -43,6 +43,8 @@ class RunMeta:
     scheduled_at: str | None = None
     chain: int = 0  # how many runs before it each started on the end of another
     request: str | None = None  # a digest of the request that had its idempotency key
+    called_by: Sequence[str] = ()  # [run id, node path] of the task that started it
+    inline: bool = False  # that task drives it, and calls the flow anew if their process dies
     problems: Sequence[str] = ()  # why a FlowGram task was refused
 
     # How it is to run.

@@ -19,7 +19,7 @@ from dagy.executors.context import current_attempt
 from dagy.executors.protocol import Call
 from dagy.executors.streams import echo
 from dagy.store.database import StoreError
-from dagy.store.journal import Entry, Logged, StepRecorded, TokensUsed
+from dagy.store.journal import Emitted, Entry, Logged, StepRecorded, TokensUsed
 from dagy.values.codec import pack
 from dagy.values.secrecy import MASK
 
@@ -139,6 +139,12 @@ class AttemptHost:
             effects.spenders.add(self._job.node.address)
             self._write(TokensUsed, int(input_tokens), int(output_tokens))
             effects.ledger.request_commit()
+
+    def emit(self, value: bytes) -> None:
+        with self._effects.ledger.lock:
+            if not self.is_cancelled():
+                self._write(Emitted, value)
+                self._effects.ledger.request_commit()
 
     def budget_spent(self) -> bool:
         return self._effects.budget_spent()

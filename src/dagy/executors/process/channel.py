@@ -74,6 +74,9 @@ class RemoteHost:
     def add_usage(self, input_tokens: int, output_tokens: int) -> None:
         self.tell("add_usage", input_tokens, output_tokens)
 
+    def emit(self, value: bytes) -> None:
+        self.tell("emit", value)
+
     def budget_spent(self) -> bool:
         return bool(self.ask("budget_spent"))
 

@@ -94,6 +94,7 @@ class RunSummary(Answer):
     scheduled_at: datetime | None
     error: Failure | None
     rerun_of: str | None
+    called_by: str | None = Field(None, description="The run whose task started this one.")
 
 
 class Waiting(Answer):

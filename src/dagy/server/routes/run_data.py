@@ -69,9 +69,9 @@ async def stream_run_events(
     after: Offset = 0,
     last_event_id: Annotated[int | None, Header(ge=0, lt=2**31)] = None,
 ) -> Response:
-    """Server-sent events `run`, `node`, `log` and `usage`, then `end`."""
+    """Server-sent events `run`, `node`, `log`, `usage` and `emit`, then `end`."""
     events = run_events.stream(
-        server.store.runs, server.listeners, run.id, after if last_event_id is None else last_event_id
+        server.store, server.listeners, run.id, after if last_event_id is None else last_event_id
     )
     return StreamingResponse(events, media_type="text/event-stream", headers={"X-Accel-Buffering": "no"})
 

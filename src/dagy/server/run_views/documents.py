@@ -69,6 +69,7 @@ def summary(run: RunRow) -> RunSummary:
             "scheduled_at": run.meta.scheduled_at,
             "error": run.error,
             "rerun_of": run.parent,
+            "called_by": next(iter(run.meta.called_by), None),
         }
     )
 

@@ -8,24 +8,18 @@ from typing import Any, Final
 from starlette.concurrency import iterate_in_threadpool, run_in_threadpool
 
 from dagy.engine.paths import address_of
+from dagy.runs.events import Event, event_of
 from dagy.server.models.common import moment
 from dagy.server.models.runs import LogLine, Logs
 from dagy.server.run_views.listeners import RunListeners
 from dagy.store.database import StoreError
 from dagy.store.journal import (
-    Entry,
     Logged,
-    NodeCompleted,
-    NodeFailed,
-    NodeRetrying,
-    NodeSkipped,
-    NodeWaiting,
-    RunChanged,
-    StepRecorded,
-    TokensUsed,
 )
 from dagy.store.run_reader import RunReader
 from dagy.store.runs import RunRow, RunState
+from dagy.store.store import Store
+from dagy.values.jsonform import to_json
 
 _BATCH_CHARACTERS: Final = 128 << 10
 _PAGE_CHARACTERS: Final = 2 << 20  # of log lines
@@ -61,16 +55,17 @@ def logs(runs: RunReader, run: RunRow, path: str | None, after: int, limit: int)
     return Logs(items=found, next=None)
 
 
-async def stream(runs: RunReader, listeners: RunListeners, run_id: str, after: int) -> AsyncIterator[str]:
+async def stream(store: Store, listeners: RunListeners, run_id: str, after: int) -> AsyncIterator[str]:
     """It reads no more until the client has taken a batch, so a stalled one holds only that."""
+    runs, view = store.runs, store.codec().view
 
     def batches(run: RunRow) -> Iterator[str]:
         nonlocal after
         events, size = [], 0
         for entry in runs.read(run, after):
             after += 1
-            if type(entry) is not StepRecorded:
-                events.append(f"id: {after}\n{_event(entry)}")
+            if event := event_of(after, entry, view):
+                events.append(_sent(event))
                 size += len(events[-1])
             if size >= _BATCH_CHARACTERS:
                 yield "".join(events)
@@ -102,28 +97,12 @@ async def stream(runs: RunReader, listeners: RunListeners, run_id: str, after: i
             await listener.wait(_IDLE_POLL_SECONDS if run.state is RunState.WAITING else _BUSY_POLL_SECONDS)
 
 
-def _event(entry: Entry) -> str:
-    at = moment(entry.at)
-    data: dict[str, Any] = {"at": at and at.isoformat()}
-    if isinstance(entry, RunChanged):
-        return _message("run", data | {"state": entry.state})
-    data |= {"path": entry.path, "attempt": entry.attempt}
-    match entry:
-        case Logged():
-            return _message("log", data | {"level": entry.level, "message": entry.message})
-        case TokensUsed():
-            return _message(
-                "usage", data | {"input_tokens": entry.input_tokens, "output_tokens": entry.output_tokens}
-            )
-        case NodeFailed() | NodeRetrying():
-            data["error"] = entry.error
-        case NodeCompleted():
-            data["reused"] = entry.reused
-        case NodeSkipped():
-            data["reason"] = entry.reason
-        case NodeWaiting():
-            data["reason"] = entry.wait_kind
-    return _message("node", data | {"state": entry.kind})
+def _sent(event: Event) -> str:
+    data = {"at": event.at.isoformat()} | (
+        {} if event.kind == "run" else {"path": event.path, "attempt": event.attempt}
+    )
+    details = {"value": to_json(event.value)} if event.kind == "emit" else event.value
+    return f"id: {event.id}\n{_message(event.kind, data | details)}"
 
 
 def _message(kind: str, data: dict[str, Any]) -> str:
