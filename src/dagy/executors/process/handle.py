@@ -1,34 +1,46 @@
-"""One worker process as its owner sees it: give it a job, pass on its messages and output, kill it.
-
-Each worker is a loky pool of its own, because killing one process of a pool fails all the pool's jobs.
-loky starts a fresh interpreter that does not import the user's script, which multiprocessing would.
-"""
+"""One worker process as its owner sees it: give it a job, pass on its messages and output, kill it."""
 
 from __future__ import annotations
 
+import atexit
 import codecs
 import os
 import selectors
 import signal
+import subprocess
+import sys
 import threading
 import time
-import weakref
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
-from multiprocessing import Pipe, current_process, resource_tracker, util
+from multiprocessing import Pipe
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
-import loky
-
-from dagy.executors.process import project, worker
+from dagy.executors.local import start_thread
+from dagy.executors.process import project
 from dagy.executors.process.parcel import Imports, Parcel
+from dagy.executors.process.worker import Report
 from dagy.executors.protocol import Failed, Outcome
+from dagy.fingerprints.user_code import is_installed
 
 CRASHED = "WorkerCrashed"
 _PIPE_BYTES = 1 << 20  # no pipe holds more
 _LONGEST_LINE = 1 << 20
+
+# Not multiprocessing, which would import the user's script. The owner's folders come after the standard
+# library's, so that a random.py in one of them cannot break the start.
+_START = """
+import sys
+from multiprocessing.connection import Connection
+control, connection = (Connection(int(number)) for number in sys.argv[1:])
+first, last, sys.argv = connection.recv()
+sys.path = [*first, *sys.path, *last]
+from dagy.executors.process.worker import serve
+serve(control, connection)
+"""
+_OUR_PATH = [] if is_installed(__file__) else [str(Path(__file__).parents[3])]
 
 Listener = Callable[[str, tuple[Any, ...], bool], bytes | None]
 """Takes a message of `channel.py`, and gives the answer if one is awaited."""
@@ -58,52 +70,37 @@ class _Output:
 
 
 class WorkerHandle:
-    def __init__(self) -> None:
+    def __init__(self, on_ready: Callable[[WorkerHandle], None]) -> None:
         self._control, control = Pipe()
         self._connection, connection = Pipe()
         (stdout, their_stdout), (stderr, their_stderr) = Pipe(duplex=False), Pipe(duplex=False)
         self._outputs = _Output("stdout", stdout), _Output("stderr", stderr)
-        self._finished, self._finish = Pipe(duplex=False)
+        self._on_ready = on_ready
         self._lock = threading.Lock()
         self._parcels: tuple[str, ...] = ()
         self._imports: Imports | None = None
         self._imported: dict[str, project.Stamp] = {}
         self._deadline: float | None = None
+        self._report: Report | None = None
         self._gone = False
         self._exit_code: int | None = None
         self.killed = False
-        theirs = (control, connection, their_stdout, their_stderr)
-        try:
-            self._launch(theirs)
-        finally:
-            for end in theirs:
-                end.close()
-        self._selector = selectors.PollSelector()
-        for source in (self._control, self._connection, self._finished, stdout, stderr):
-            self._selector.register(source, selectors.EVENT_READ)
-
-    def _launch(self, theirs: tuple[Connection, ...]) -> None:
-        # With a safe path, a random.py in the current folder cannot break the interpreter's start.
-        self._pool = loky.ProcessPoolExecutor(
-            1, initializer=worker.start, initargs=theirs, env={"PYTHONSAFEPATH": "1"}
-        )
-        resource_tracker.ensure_running()  # Its first start would unblock the signal again.
-        before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-        # A daemon, such as a Dask worker, may have no children lest they be orphaned. These die with it.
-        me = current_process()
-        was_daemon, me.daemon = me.daemon, False
-        try:
-            self.ready = self._pool.submit(os.getpgrp)
-        finally:
-            me.daemon = was_daemon
-            signal.pthread_sigmask(signal.SIG_SETMASK, before)
-        # Were these kept, a kill in mid-message would leave loky's threads waiting for the rest for ever.
-        self._pool._call_queue._reader.close()
-        self._pool._result_queue._writer.close()
+        with control, connection, their_stdout, their_stderr:
+            passed = control.fileno(), connection.fileno()
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-c", _START, *map(str, passed)],
+                stdin=subprocess.DEVNULL,
+                stdout=their_stdout.fileno(),
+                stderr=their_stderr.fileno(),
+                pass_fds=passed,
+                start_new_session=True,  # A terminal's Ctrl-C reaches only the owner.
+            )
         _live.add(self)
-        # Each pool registers a hook that waits for its workers at exit, and the last hook runs first.
-        threading._register_atexit(_kill_all)  # type: ignore[attr-defined]
-        _prepare_process(os.getpid())
+        with suppress(OSError):  # Its end is reported with its first job.
+            self._connection.send((_OUR_PATH, list(map(os.path.abspath, sys.path)), sys.argv))
+        self._selector = selectors.PollSelector()
+        for source in (self._control, self._connection, stdout, stderr):
+            self._selector.register(source, selectors.EVENT_READ)
 
     def fits(self, parcel: Parcel) -> bool:
         """False if it holds modules of the user's that may be other files for this parcel."""
@@ -118,26 +115,20 @@ class WorkerHandle:
 
     def run(self, parcel: Parcel, job: bytes, listener: Listener) -> Outcome:
         """Blocks until the job has ended. If the worker ends with it, so has all that it started."""
-        self._deadline = None
+        self._deadline = self._report = None
         try:
-            future = self._pool.submit(worker.run, parcel.id if parcel.id in self._parcels else parcel, job)
-        except loky.BrokenProcessPool:
+            self._connection.send((parcel.id if parcel.id in self._parcels else parcel, job))
+        except OSError:
             return self._ended(parcel, listener)
-        future.add_done_callback(lambda _: self._signal(self._finish))
-        while True:
+        while (report := self._report) is None:
             remaining = None if self._deadline is None else self._deadline - time.monotonic()
-            if remaining is not None and remaining <= 0 and not future.done():
+            events = self._selector.select(None if remaining is None else min(remaining, 3600))
+            if any(key.fileobj is self._control for key, _ in events) or not self._relay(parcel, listener):
+                return self._ended(parcel, listener)
+            if remaining is not None and remaining <= 0 and self._report is None:
                 self._ended(parcel, listener)
                 return Failed.timeout(parcel.timeout or 0)
-            events = self._selector.select(None if remaining is None else min(remaining, 3600))
-            ready = [key.fileobj for key, _ in events]
-            if self._finished in ready and future.exception() is None:
-                break
-            if self._control in ready or self._finished in ready or not self._relay(parcel, listener):
-                return self._ended(parcel, listener)
-        self._finished.recv_bytes()
         self._relay(parcel, listener, to_the_end=True)
-        report: worker.Report = future.result()
         self._parcels, self._imports = report.parcels, parcel.imports
         self._imported |= report.imported
         return report.outcome
@@ -157,7 +148,11 @@ class WorkerHandle:
         try:
             while any(key.fileobj is self._connection for key, _ in self._selector.select(0)):
                 method, arguments, awaited = self._connection.recv()
-                if method == "started":
+                if method == "report":
+                    self._report = arguments[0]
+                elif method == "ready":
+                    self._on_ready(self)
+                elif method == "started":
                     self._deadline = time.monotonic() + (parcel.timeout or 0)
                 elif (answer := listener(method, arguments, awaited)) is not None and awaited:
                     self._connection.send_bytes(answer)
@@ -175,11 +170,8 @@ class WorkerHandle:
     def kill(self) -> None:
         """Does not block, and any thread may call it."""
         self.killed = True
-        self._signal(self._control)
-
-    def _signal(self, connection: Connection) -> None:
         with self._lock, suppress(OSError):  # It may be closed already, at either end.
-            connection.send_bytes(b"")
+            self._control.send_bytes(b"")
 
     def wait_until_gone(self) -> None:
         """Kill it, and return once all its processes have ended."""
@@ -190,34 +182,37 @@ class WorkerHandle:
         try:
             self._exit_code = self._control.recv()
         except (EOFError, OSError):  # The supervisor was killed itself.
-            if self.ready.done() and self.ready.exception() is None:
-                with suppress(OSError):
-                    os.killpg(self.ready.result(), signal.SIGKILL)
+            with suppress(OSError):
+                os.killpg(self._process.pid, signal.SIGKILL)
 
     def close(self) -> None:
         self.kill()
-        self._pool.shutdown(wait=False)
+        _live.discard(self)
+        start_thread(self._reap)
         with self._lock:
             self._selector.close()
-            for connection in (self._control, self._connection, self._finished, self._finish):
+            for connection in (self._control, self._connection, *(output.pipe for output in self._outputs)):
                 connection.close()
-            for output in self._outputs:
-                output.pipe.close()
+
+    def _reap(self) -> None:
+        self._process.wait()
 
 
-_live: weakref.WeakSet[WorkerHandle] = weakref.WeakSet()
+_live: set[WorkerHandle] = set()
 
 
-@cache
-def _prepare_process(pid: int) -> None:
-    """Once a process. multiprocessing also waits for workers at exit, and a fork owns none of them."""
-    util.Finalize(None, _kill_all, exitpriority=100)
-    os.register_at_fork(after_in_child=_live.clear)
-
-
-def _kill_all() -> None:
-    for handle in list(_live):
+def _end_all() -> None:
+    """They would notice this process's end by themselves, but only after it."""
+    handles = list(_live)
+    for handle in handles:
         handle.kill()
+    for handle in handles:
+        handle._reap()
+
+
+atexit.register(_end_all)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_live.clear)  # A fork owns none of them.
 
 
 def _cause_of_death(code: int | None) -> str:

@@ -93,10 +93,9 @@ class WorkerPool:
         return None
 
     def _start(self) -> WorkerHandle:
-        worker = WorkerHandle()
+        worker = WorkerHandle(self._started)
         self._all.add(worker)
         self._starting.add(worker)
-        worker.ready.add_done_callback(lambda _: self._started(worker))
         return worker
 
     def _started(self, worker: WorkerHandle) -> None:
@@ -118,6 +117,7 @@ class WorkerPool:
     def _retire(self, worker: WorkerHandle) -> None:
         self._idle.pop(worker, None)
         self._all.discard(worker)
+        self._starting.discard(worker)
         worker.close()
 
     def _expire_later(self) -> None:

@@ -11,7 +11,6 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
 from contextlib import suppress
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection, wait
@@ -26,14 +25,12 @@ _KILL_SECONDS = 10  # a process that is stuck in the kernel, or is another user'
 _CLEANUP_SECONDS = 30
 
 
-def fork_supervised(control: Connection, workers_own: Sequence[Connection]) -> None:
+def fork_supervised(control: Connection, workers_own: Connection) -> None:
     """Split this new, single-threaded process in two. Only the child, which is the worker, returns.
 
     A message on `control`, or its end, kills the worker. Its exit code is the answer, once all is gone.
     """
-    os.setsid()  # A terminal's Ctrl-C now reaches only the owner.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Drops one that came before that.
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     if sys.platform == "linux":
         # Orphans become this process's children, so even a daemon stays in the tree.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
@@ -46,8 +43,7 @@ def fork_supervised(control: Connection, workers_own: Sequence[Connection]) -> N
         cleanup.report_to(announce.send)
         return
     try:
-        for connection in workers_own:
-            connection.close()
+        workers_own.close()
         code = _Supervisor(worker, control, cleanups).run()
         control.send(code)
     finally:

@@ -6,7 +6,6 @@ import ctypes
 import importlib
 import io
 import logging
-import multiprocessing
 import os
 import pickle
 import sys
@@ -17,10 +16,9 @@ from dataclasses import dataclass, replace
 from functools import cache, lru_cache, partial
 from multiprocessing.connection import Connection
 from types import FunctionType
-from typing import TextIO
+from typing import NoReturn, TextIO
 
 import cloudpickle
-import loky.process_executor
 
 from dagy.executors.capture import logging_to_runs
 from dagy.executors.failures import failure_of
@@ -128,7 +126,7 @@ class _Worker:
 
 
 def _enter(parcel: Parcel) -> None:
-    """Take on the owner's surroundings, undoing whatever the last attempt did to them."""
+    """Take on the owner's folder, path and environment, undoing whatever the last attempt did to them."""
     imports = parcel.imports
     pickling.mirror = imports.mirror
     use_snapshot(imports.snapshot)
@@ -191,26 +189,17 @@ def _text_stream(descriptor: int) -> TextIO:
     return open(descriptor, "w", buffering=1, encoding="utf-8", errors="backslashreplace", closefd=False)
 
 
-_worker: _Worker
-
-
-def start(control: Connection, connection: Connection, stdout: Connection, stderr: Connection) -> None:
-    global _worker
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(stdout.fileno(), 1)
-    os.dup2(stderr.fileno(), 2)
-    fork_supervised(control, [connection, stdout, stderr])
-    for descriptor in (connection, stdout, stderr):
-        os.set_inheritable(descriptor.fileno(), False)
+def serve(control: Connection, connection: Connection) -> NoReturn:
+    for end in (control, connection):
+        os.set_inheritable(end.fileno(), False)
+    fork_supervised(control, connection)
     sys.stdout, sys.stderr = _text_stream(1), _text_stream(2)
     project.write_no_bytecode()
     os.register_at_fork(after_in_child=_leave_attempt)
-    multiprocessing.set_start_method(None, force=True)  # A task's own pools get the platform's default.
-    # loky would take a loaded model for a leak, and replace the worker behind its supervisor's back.
-    loky.process_executor._MAX_MEMORY_LEAK_SIZE = sys.maxsize
-    _worker = _Worker(Channel(connection, stdout, stderr))
-
-
-def run(parcel: Parcel | str, job: bytes) -> Report:
-    """`parcel` is only an id if the last report said that the worker holds it."""
-    return _worker.run(parcel, job)
+    worker = _Worker(Channel(connection, Connection(os.dup(1)), Connection(os.dup(2))))
+    with suppress(EOFError, OSError):
+        connection.send(("ready", (), False))
+        while True:
+            # The parcel is only an id if the last report said that the worker holds it.
+            connection.send(("report", (worker.run(*connection.recv()),), False))
+    os._exit(0)  # A thread that a task left running must not keep it alive.
