@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from dagy.server.access.tokens import Tokens
     from dagy.server.parts import ServerParts
 
+_FILES_SHOWN = 40
+
 OrgOption = Annotated[str, typer.Option("--org", help="The organisation.")]
 
 
@@ -121,6 +123,13 @@ def deploy(
             return
         verb = "is deployed" if is_new else "was already deployed, and is active"
         terminal.say(f"Version {made.version} of '{made.flow}' {verb} in '{made.environment}'.")
+        for title, files in (("Frozen", made.files), ("Read as they are at each run", made.live_files)):
+            if files:
+                terminal.say(f"{title}:")
+                for file in files[:_FILES_SHOWN]:
+                    terminal.say((f"  {file}", "dim"))
+            if len(files) > _FILES_SHOWN:
+                terminal.say(f"  and {len(files) - _FILES_SHOWN:,} more, which --json lists")
         if any(trigger["type"] != "manual" for trigger in made.triggers):
             terminal.say("Its triggers fire while `dagy serve` runs on this store.")
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from dagy.errors import DagyError
 from dagy.runs.deployments.programs import masked
+from dagy.runs.deployments.project_code import find_code
 from dagy.runs.deployments.versions import Deployments
 from dagy.sdk.flows import load
 from dagy.server.access.tokens import check_org
@@ -22,7 +23,8 @@ from dagy.store.store import Store
 def describe_version(deployments: Deployments, deployed: DeploymentRow) -> Deployment:
     program = deployments.program(deployed.id)
     triggers = masked(to_document(program.spec).get("triggers", []), program.secrets)
-    return Deployment.model_validate(deployed._asdict() | {"files": program.files, "triggers": triggers})
+    more = {"files": program.files, "live_files": program.live_files, "triggers": triggers}
+    return Deployment.model_validate(deployed._asdict() | more)
 
 
 def deploy_file(
@@ -44,5 +46,6 @@ def deploy_file(
             f"{file.name} cannot be deployed as it is. `dagy export {flow} --to yaml` gives a flow file."
         )
     deployments = Deployments(store)
-    deployed, is_new = deployments.deploy(org, chosen.program, environment, version, "command line")
+    code = find_code(chosen.program)
+    deployed, is_new = deployments.deploy(org, chosen.program, code, environment, version, "command line")
     return describe_version(deployments, deployed), is_new

@@ -1,7 +1,7 @@
 """Give a flow that the server holds as data its code again. Only inspectors and runners use this."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from dagy.runs.resuming import plan_to_continue
 from dagy.sdk.loading import flow_today
 from dagy.server.flows.registered_nodes import node_class_for
 from dagy.server.models.nodes import NodeDefinition
-from dagy.spec.importing import targets
+from dagy.spec.importing.frozen import copy_in, use_snapshot
 from dagy.spec.model import FlowSpec
 from dagy.spec.problems import InvalidFlow, Problem
 from dagy.store.run_meta import RunMeta
@@ -45,26 +45,20 @@ def plan_of(store: Store, run: RunRow, *, continuing: bool) -> Plan:
         with suppress(DagyError):  # A draft that is broken just now must not fail the runs that wait.
             if (today := flow_today(run)) and today.spec.name == run.flow:
                 return plan_to_continue(store, run, _completed(today.spec, run))
-    with with_code(store, run, recorded_flow(store, run)) as spec:
-        return plan_to_continue(store, run, spec) if run.meta.source.flow else compile_plan(spec)
+    spec = with_code(store, run, recorded_flow(store, run))
+    return plan_to_continue(store, run, spec) if run.meta.source.flow else compile_plan(spec)
 
 
-@contextmanager
-def with_code(store: Store, run: RunRow, recorded: FlowSpec) -> Iterator[FlowSpec]:
-    """The run's flow, ready to compile inside the block. Raises InvalidFlow."""
-    source, token = run.meta.source, None
+def with_code(store: Store, run: RunRow, recorded: FlowSpec) -> FlowSpec:
+    """The run's flow, ready to compile. The process then keeps to its snapshot. Raises InvalidFlow."""
+    source = run.meta.source
     if snapshot := run.meta.snapshot:
         copies = LaidOut(store, snapshot)
-        for folder in folders_of(recorded):
-            copies.link_data(folder)
-        source = replace(source, file=str(copies.place_of(Path(source.file or ""))))
-        token = targets.mirror.set(copies.root)
-    try:
-        traced = flow_today(replace(run, meta=RunMeta(source=source))) if run.meta.source.flow else None
-        yield _completed(replace(traced.spec, file=recorded.file) if traced else recorded, run)
-    finally:
-        if token is not None:
-            targets.mirror.reset(token)
+        copies.link_data(folders_of(recorded))
+        source = replace(source, file=str(copy_in(copies.root, source.file or "")))
+        use_snapshot(copies.root)
+    traced = flow_today(replace(run, meta=RunMeta(source=source))) if source.flow else None
+    return _completed(replace(traced.spec, file=recorded.file) if traced else recorded, run)
 
 
 def folders_of(spec: FlowSpec) -> list[Path]:

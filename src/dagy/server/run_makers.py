@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from dagy.runs.deployments.programs import Program
-from dagy.runs.deployments.snapshots import OTHER_ORGS_FOLDER
+from dagy.runs.deployments.project_code import OTHER_ORGS_FOLDER
 from dagy.runs.drafts import Draft, RunMaker
 from dagy.server.errors import Refusal, refusing_params
 from dagy.server.inspector.pool import Inspectors
@@ -64,7 +64,14 @@ class ServedRunMaker(RunMaker):
 
     def _ask(self, question: str, params: Mapping[str, Any], **arguments: Any) -> Any:
         program, given = self.program.model_dump(mode="json"), write_data(self._placed(params))
-        return self.inspectors.ask(self.org, question, program=program, given=given, **arguments)
+        return self.inspectors.ask(
+            self.org,
+            question,
+            snapshot=self.program.origin.snapshot,
+            program=program,
+            given=given,
+            **arguments,
+        )
 
 
 def _values(texts: Mapping[str, str]) -> dict[str, bytes]:

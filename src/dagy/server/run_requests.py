@@ -120,7 +120,7 @@ class RunRequests:
         if run.state is RunState.COMPLETED:
             return run
         self._check_is_ours(run, "resume")
-        self._inspectors.ask(run.org, "check_resume", run_id=run.id)
+        self._inspectors.ask(run.org, "check_resume", snapshot=run.meta.snapshot, run_id=run.id)
         queue_to_resume(self._store, run, budget.model_dump(exclude_none=True) if budget else None)
         return self._store.runs.get(run.id)
 

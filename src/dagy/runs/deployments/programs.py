@@ -19,6 +19,7 @@ class Program(BaseModel):
     source: FlowSource
     origin: ServedCode
     files: list[str] = Field(default_factory=list)  # in the snapshot
+    live_files: list[str] = Field(default_factory=list)  # its packages' data that the snapshot lacks
     has_python_params: bool = False  # their types are classes, so only an inspector can read their values
 
     @classmethod

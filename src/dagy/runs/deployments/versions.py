@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import re
 import time
 from dataclasses import asdict
 from functools import lru_cache
@@ -14,6 +13,7 @@ from dagy.runs.deployments.programs import Program
 from dagy.runs.deployments.snapshots import Snapshot, take_snapshot
 from dagy.runs.errors import Conflict, NotFound
 from dagy.runs.triggers.registering import register_triggers
+from dagy.spec.importing.frozen import Index
 from dagy.store.database import repeatable
 from dagy.store.deployments import DeploymentRow
 from dagy.store.run_meta import DEFAULT_ENVIRONMENT
@@ -27,10 +27,10 @@ class Deployments:
         self.program = lru_cache(maxsize=256)(self._read_program)
 
     def deploy(
-        self, org: str, program: Program, environment: str | None, version: str | None, by: str
+        self, org: str, program: Program, code: Index, environment: str | None, version: str | None, by: str
     ) -> tuple[DeploymentRow, bool]:
         """Gives the active deployment, and whether it is new: the same content again adds no version."""
-        snapshot = take_snapshot(folders) if (folders := _code_folders(program)) else None
+        snapshot = take_snapshot(code) if code.files else None
         environment = environment or program.spec.environment or DEFAULT_ENVIRONMENT
         return self._add(org, program, snapshot, environment, version or program.spec.version or None, by)
 
@@ -71,7 +71,8 @@ class Deployments:
         frozen.origin.deployment, frozen.origin.version = deployed.id, deployed.version
         if snapshot is not None:
             frozen.origin.snapshot = snapshot.digest
-            frozen.files = [_from(program.spec.folder, file) for file in snapshot.files]
+            frozen.files = [_from(program.spec.folder, file) for file in snapshot.index.files]
+            frozen.live_files = [_from(program.spec.folder, file) for file in snapshot.index.live]
             self._table.add_snapshot(snapshot.digest, snapshot.archive)
         self._table.add(deployed, frozen.model_dump_json().encode(), seal=bool(frozen.secrets))
 
@@ -107,22 +108,6 @@ class Deployments:
         return Program.model_validate_json(self._table.program(identity))
 
 
-def _code_folders(program: Program) -> set[Path]:
-    """The folders from which the flow imports."""
-    spec, registered = program.spec, program.origin.node_types
-    folders = {spec.folder} if (program.source.file or "").endswith(".py") else set()
-    for _, node, flow in spec.walk():
-        imports = node.call or node.config.get("import_path")
-        words = set(re.findall(r"\w+", str(node.config.get("code", ""))))
-        if "import" in words:
-            imports = imports or any(file.stem in words for file in flow.folder.glob("*"))
-        if imports or (node.type in registered and registered[node.type].get("import_path")):
-            folders.add(flow.folder)
-        if (file := (node.call or "").rpartition(":")[0]).endswith(".py"):
-            folders.add((flow.folder / file).resolve().parent)
-    return folders
-
-
 def _digest(program: Program, snapshot: Snapshot | None) -> str:
     flow: dict[str, Any] = json.loads(program.record)
     flow.pop("ui", None)  # Moving a node on the canvas makes no new version.
@@ -138,5 +123,5 @@ def _next_version(earlier: list[DeploymentRow], digest: str) -> str:
     return str(max(numbers, default=0) + 1)
 
 
-def _from(folder: Path, file: Path) -> str:
+def _from(folder: Path, file: str) -> str:
     return Path(os.path.relpath(file, folder)).as_posix()

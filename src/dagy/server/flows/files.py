@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, Final
 
 from dagy.runs.deployments.programs import Program, masked
-from dagy.runs.deployments.snapshots import project_files
+from dagy.runs.deployments.project_code import project_files
 from dagy.server.errors import Refusal
 from dagy.server.flows.catalogue import Catalogue
 from dagy.server.flows.file_stamps import stamp, stamps_of, unchanged

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, Final
 
@@ -25,14 +26,14 @@ class InspectionFailed(Refusal):
 
 
 class _Inspector:
-    def __init__(self, org: str) -> None:
-        self.org = org
+    def __init__(self, org: str, snapshot: str | None = None) -> None:
+        self.code = org, snapshot
         self.answers: SimpleQueue[Message | None] = SimpleQueue()
         self.child = Child("dagy.server.inspector.process", self.answers.put)
 
 
 class Inspectors:
-    """Each serves one organisation, since what a module registers on import lasts as long as its process."""
+    """Each serves one organisation and snapshot, since what it imports lasts as long as its process."""
 
     def __init__(self, store_address: str) -> None:
         self._store_address = store_address
@@ -40,9 +41,9 @@ class Inspectors:
         self._lock = threading.Lock()
         self._idle: list[_Inspector] = []
 
-    def ask(self, org: str, question: str, **arguments: Any) -> Any:
-        """The answer of the method of that name in `process.py`."""
-        return self._ask(org, self._take, question, arguments)
+    def ask(self, org: str, question: str, *, snapshot: str | None = None, **arguments: Any) -> Any:
+        """The answer of the method of that name in `process.py`. `snapshot` is the code that it imports."""
+        return self._ask(org, partial(self._take, snapshot=snapshot), question, arguments)
 
     def ask_afresh(self, question: str) -> Any:
         """Ask a process that has imported no flow."""
@@ -69,14 +70,14 @@ class Inspectors:
             raise Refusal.restored(reply["status"], ApiError.model_validate(reply["refusal"]))
         return reply["answer"]
 
-    def _take(self, org: str) -> _Inspector:
+    def _take(self, org: str, snapshot: str | None) -> _Inspector:
         with self._lock:
             self._idle = [inspector for inspector in self._idle if inspector.answers.empty()]  # still alive
             for inspector in reversed(self._idle):
-                if inspector.org == org:
+                if inspector.code == (org, snapshot):
                     self._idle.remove(inspector)
                     return inspector
-        return _Inspector(org)
+        return _Inspector(org, snapshot)
 
     def _put_back(self, inspector: _Inspector) -> None:
         with self._lock:

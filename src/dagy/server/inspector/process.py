@@ -15,6 +15,7 @@ from dagy.errors import DagyError
 from dagy.flowgram.documents import read_text
 from dagy.nodes.registry import node_registry
 from dagy.runs.deployments.programs import Program, masked
+from dagy.runs.deployments.project_code import find_code
 from dagy.runs.drafts import RunMaker, encode_params, without_params
 from dagy.runs.rerunning import draft_rerun
 from dagy.server.child_process import Message, Parent
@@ -31,6 +32,7 @@ from dagy.spec.files.flow_file import dump_document, read_document
 from dagy.spec.files.moves import Move
 from dagy.spec.files.reading import as_document, read
 from dagy.spec.literals import read_data, unwrap
+from dagy.spec.model import FlowSpec
 from dagy.spec.params import bind_params
 from dagy.spec.problems import InvalidFlow
 from dagy.store.run_meta import FlowSource, ServedCode
@@ -115,20 +117,27 @@ class Questions:
     def bind(self, program: Any, given: Any, kept: list[str]) -> dict[str, str]:
         """Encoded values for the parameters but those `kept`, each of the class that it is annotated as."""
         held = Program.model_validate(program)
-        with with_code(self._store, stand_in(self._org, held.meta), held.spec) as spec, refusing_params():
+        spec = self._with_code(held)
+        with refusing_params():
             bound = bind_params(without_params(spec, kept), unwrap(read_data(given)))
             return _as_text(encode_params(self._store, bound, held.secrets))
 
     def rerun(self, program: Any, given: Any, run_id: str, listed: bool, options: dict[str, Any]) -> Any:
         held, store = Program.model_validate(program), self._store
-        with with_code(store, stand_in(self._org, held.meta), held.spec) as spec:
-            plan, maker = compile_plan(spec), RunMaker(store, spec, held.definition, held.meta)
-            with refusing_params():
-                run = draft_rerun(
-                    maker, plan, store.runs.get(run_id), unwrap(read_data(given)), **options
-                ).run
+        spec = self._with_code(held)
+        plan, maker = compile_plan(spec), RunMaker(store, spec, held.definition, held.meta)
+        with refusing_params():
+            run = draft_rerun(maker, plan, store.runs.get(run_id), unwrap(read_data(given)), **options).run
         steps = [asdict(verdict) for verdict in preview(store, run, plan)] if listed else []
         return {"id": run.id, "meta": run.meta.to_json(), "params": _as_text(run.params), "steps": steps}
+
+    def code_of(self, program: Any) -> Any:
+        held = Program.model_validate(program)
+        compile_plan(self._with_code(held))  # It imports the flow, which may add to `sys.path`.
+        return asdict(find_code(held))
+
+    def _with_code(self, program: Program) -> FlowSpec:
+        return with_code(self._store, stand_in(self._org, program.meta), program.spec)
 
     def recorded_program(self, run_id: str) -> Any:
         run = self._store.runs.get(run_id)

@@ -117,6 +117,7 @@ class Deployment(Answer):
     created_at: datetime
     created_by: str
     files: list[str]
+    live_files: list[str]
     triggers: list[Document]
 
 

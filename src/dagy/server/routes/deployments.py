@@ -10,6 +10,7 @@ from dagy.server.models.common import Page, page_of
 from dagy.server.models.flows import Deployment, DeploymentDetails, DeployRequest
 from dagy.server.routes.dependencies import Editor, Server, Viewer
 from dagy.spec.document import to_document
+from dagy.spec.importing.frozen import Index
 
 router = APIRouter(prefix="/flows/{name}", tags=["deployments"])
 
@@ -23,8 +24,9 @@ def deploy_flow(
     if body.name not in (None, name):
         message = f"The flow is named '{name}', and is deployed as that. Save it under the new name first."
         raise Refusal(422, message, field="name")
+    code = Index(**server.inspectors.ask(caller.org, "code_of", program=program.model_dump(mode="json")))
     deployed, is_new = server.deployments.deploy(
-        caller.org, program, body.environment, body.version, caller.name
+        caller.org, program, code, body.environment, body.version, caller.name
     )
     response.status_code = 201 if is_new else 200
     return describe_version(server.deployments, deployed)

@@ -7,10 +7,10 @@ from typing import Final
 
 from dagy.engine.plan.model import Plan
 from dagy.executors.process.project import loaded_files
-from dagy.runs.deployments.snapshots import LaidOut
 from dagy.server.flow_code import folders_of, plan_of
 from dagy.server.flows.file_stamps import Stamps, stamps_of, unchanged
-from dagy.store.runs import Claim, RunRow
+from dagy.spec.importing.frozen import copy_in, snapshot_in_use
+from dagy.store.runs import Claim
 from dagy.store.store import Store
 
 _MOST_PLANS: Final = 128
@@ -40,7 +40,7 @@ class Plans:
             plan = self._plans[key] = plan_of(self._store, run, continuing=continuing)
             flows = [plan.spec, *(flow for _, _, flow in plan.spec.walk())]
             self._watch(loaded_files() | {str(flow.file) for flow in flows if flow.file})
-            self._offer_copies(run, plan)
+            self._offer_copies(plan)
         self._store.runs.renew(claim)  # Imports may have used up much of the lease.
         return plan
 
@@ -48,8 +48,8 @@ class Plans:
         self._module_count = len(sys.modules)
         self._stamps |= stamps_of(files - self._stamps.keys(), self._looked_at)
 
-    def _offer_copies(self, run: RunRow, plan: Plan) -> None:
+    def _offer_copies(self, plan: Plan) -> None:
         """Inline code imports by the path that its worker inherits. A runner serves only one snapshot."""
-        if snapshot := run.meta.snapshot:
-            places = map(LaidOut(self._store, snapshot).place_of, folders_of(plan.spec))
+        if snapshot := snapshot_in_use():
+            places = (copy_in(snapshot, folder) for folder in folders_of(plan.spec))
             sys.path.extend(place for place in map(str, places) if place not in sys.path)

@@ -30,6 +30,7 @@ class Index:
     files: list[str] = field(default_factory=list)
     modules: dict[str, str] = field(default_factory=dict)  # those that need not lie beside the flow
     projects: list[str] = field(default_factory=list)  # folders from which nothing else may be imported
+    live: list[str] = field(default_factory=list)  # the packages' data files that are not frozen
 
     @classmethod
     def of(cls, root: Path) -> Index:
@@ -109,3 +110,8 @@ def use_snapshot(root: Path | None) -> None:
 
 def snapshot_in_use() -> Path | None:
     return _finder.root if _finder else None
+
+
+def as_deployed(path: Path) -> Path:
+    """The copy of a file or folder, if this process uses a snapshot that has one."""
+    return copy if _finder and (copy := copy_in(_finder.root, path)).exists() else path

@@ -3,24 +3,21 @@
 from __future__ import annotations
 
 import re
-from contextvars import ContextVar
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Final
 
 from dagy.fingerprints.user_code import is_user_path
 from dagy.spec.expressions.references import LETTER
+from dagy.spec.importing.frozen import as_deployed
 from dagy.spec.importing.modules import StopImport, load, package_root
 from dagy.spec.problems import InvalidFlow, Problem, nearest, short_path, suggest
 
-__all__ = ["CALL", "import_file", "import_target", "mirror"]
+__all__ = ["CALL", "import_file", "import_target"]
 
 _PART: Final = rf"(?:{LETTER}|[<>-])+"
 CALL: Final = re.compile(rf"(.+\.py|{_PART}(?:\.{_PART})*):({_PART}(?:\.{_PART})*)")
 _RELATIVE_IMPORT: Final = re.compile(rb"^\s*from\s+\.", re.MULTILINE)
-
-mirror: ContextVar[Path | None] = ContextVar("dagy_mirror", default=None)
-"""While set, `import_target` reads the copies that this folder holds under their full paths."""
 
 
 def import_target(call: str, folder: Path) -> Any:
@@ -36,9 +33,7 @@ def import_target(call: str, folder: Path) -> Any:
             f"'{call}' is a lambda or is defined inside a function, so it cannot be imported",
             "Define it with `def` at the top level of its module.",
         )
-    folder = Path(folder).resolve()
-    if root := mirror.get():
-        folder = root / folder.relative_to(folder.anchor)
+    folder = as_deployed(Path(folder).resolve())
     target: Any = import_file(folder / source) if source.endswith(".py") else _load(source, folder)
     for attribute in attributes.split("."):
         if not hasattr(target, attribute):
@@ -57,7 +52,7 @@ def import_target(call: str, folder: Path) -> Any:
 
 def import_file(path: Path | str) -> ModuleType:
     """The module in a Python file, as it is on disk now. Raises InvalidFlow."""
-    file = Path(path).resolve()
+    file = as_deployed(Path(path).resolve())
     try:
         source = file.read_bytes()
     except OSError as error:
