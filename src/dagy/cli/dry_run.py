@@ -37,7 +37,7 @@ class _Cost(NamedTuple):
         return f"{work} and {counted(self.tokens, 'token')}" if self.tokens else work
 
 
-class _Spell(NamedTuple):
+class _Timing(NamedTuple):
     """When one path was computed."""
 
     started_at: float
@@ -57,22 +57,22 @@ def show_dry_run(
 ) -> None:
     rank = {name: number for number, name in enumerate(name for stage in stages(spec) for name in stage)}
     verdicts = sorted(verdicts, key=lambda verdict: rank[address_of(verdict.path).partition("/")[0]])
-    spells = _spells(store, earlier, verdicts)
+    timings = _timings(store, earlier, verdicts)
     if terminal.as_json:
         nodes = {
-            v.path: {"action": v.action, "reason": v.reason, **_cost(spells, [v.path])._asdict()}
+            v.path: {"action": v.action, "reason": v.reason, **_cost(timings, [v.path])._asdict()}
             for v in verdicts
         }
         terminal.document({"rerun_of": earlier.id, "nodes": nodes})
         return
 
     terminal.say("A rerun of ", (earlier.id, "bold"), f" ({earlier.flow}, {run_state(earlier)}) would:\n")
-    _show_rows(terminal, _rows(verdicts), spells)
+    _show_rows(terminal, _rows(verdicts), timings)
     terminal.say()
     totals = []
     for action, (words, price) in _TOTALS.items():
         if paths := [verdict.path for verdict in verdicts if verdict.action == action]:
-            total = _cost(spells, paths)
+            total = _cost(timings, paths)
             totals.append(
                 [
                     cell(f"{len(paths):,} {words}", _STYLES[action]),
@@ -87,14 +87,14 @@ def show_dry_run(
         terminal.say("Nothing would run. To run a node all the same, add --from NODE.")
 
 
-def _show_rows(terminal: Terminal, rows: list[_Row], spells: dict[str, list[_Spell]]) -> None:
+def _show_rows(terminal: Terminal, rows: list[_Row], timings: dict[str, list[_Timing]]) -> None:
     shown = rows
     if len(rows) > _MOST_ROWS:  # what changed is the news
         news = [row for action in ("run", "maybe") for row in rows if row.action == action]
         shown = news[:_MOST_ROWS]
     lines = []
     for row in shown:
-        seconds = _cost(spells, row.paths).seconds
+        seconds = _cost(timings, row.paths).seconds
         reason = cell(row.reason, "dim" if row.action in ("reuse", "skip") else "")
         took = cell(duration(seconds) if seconds else "", "dim")
         lines.append([cell(row.action, _STYLES[row.action]), cell(row.name), took, reason])
@@ -125,26 +125,26 @@ def _rows(verdicts: Sequence[Verdict]) -> list[_Row]:
     ]
 
 
-def _cost(spells: dict[str, list[_Spell]], paths: Iterable[str]) -> _Cost:
+def _cost(timings: dict[str, list[_Timing]], paths: Iterable[str]) -> _Cost:
     """Time counts by the clock: items that ran together took it once."""
     seconds, tokens, reached = 0.0, 0, 0.0
-    for spell in sorted(spell for path in paths for spell in spells[path]):
-        seconds += max(spell.ended_at - max(spell.started_at, reached), 0)
-        tokens, reached = tokens + spell.tokens, max(reached, spell.ended_at)
+    for timing in sorted(timing for path in paths for timing in timings[path]):
+        seconds += max(timing.ended_at - max(timing.started_at, reached), 0)
+        tokens, reached = tokens + timing.tokens, max(reached, timing.ended_at)
     return _Cost(seconds, tokens)
 
 
-def _spells(store: Store, run: RunRow, verdicts: Sequence[Verdict]) -> dict[str, list[_Spell]]:
-    """By verdict. A loop whose items are not known yet has one verdict, and the spells of all inside it."""
-    spells: dict[str, list[_Spell]] = {verdict.path: [] for verdict in verdicts}
-    for path, spell in _last_computed(store, run):
+def _timings(store: Store, run: RunRow, verdicts: Sequence[Verdict]) -> dict[str, list[_Timing]]:
+    """By verdict. A loop whose items are not known yet has one verdict, and the timings of all inside it."""
+    timings: dict[str, list[_Timing]] = {verdict.path: [] for verdict in verdicts}
+    for path, timing in _last_computed(store, run):
         holders = chain([path], (path[:end] for end, mark in enumerate(path) if mark in "/["))
-        if holder := next((holder for holder in holders if holder in spells), None):
-            spells[holder].append(spell)
-    return spells
+        if holder := next((holder for holder in holders if holder in timings), None):
+            timings[holder].append(timing)
+    return timings
 
 
-def _last_computed(store: Store, run: RunRow) -> Iterable[tuple[str, _Spell]]:
+def _last_computed(store: Store, run: RunRow) -> Iterable[tuple[str, _Timing]]:
     """What each path took when it was last computed, which may be several reruns back."""
     wanted: set[str] | None = None
     source: RunRow | None = run
@@ -157,5 +157,5 @@ def _last_computed(store: Store, run: RunRow) -> Iterable[tuple[str, _Spell]]:
                 reused.add(path)
             elif past.state is NodeState.COMPLETED and past.tries and past.ended_at:
                 tokens = past.input_tokens + past.output_tokens
-                yield path, _Spell(past.tries[-1].started_at, past.ended_at, tokens)
+                yield path, _Timing(past.tries[-1].started_at, past.ended_at, tokens)
         wanted, source = reused, store.runs.find(source.parent) if source.parent else None

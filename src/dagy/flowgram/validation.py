@@ -33,7 +33,7 @@ def document_faults(document: Any) -> list[Fault]:
     else:
         checker.require(document, (), None, "edges", list)
         if checker.require(document, (), None, "nodes", list):
-            with suppress(_Enough):
+            with suppress(_TooManyProblems):
                 checker.level(document, (), None, "nodes")
     return checker.faults
 
@@ -52,7 +52,7 @@ def start_of(document: dict[str, Any]) -> dict[str, Any]:
     return next(node for node in nodes if node["type"] == "start")
 
 
-class _Enough(Exception):
+class _TooManyProblems(Exception):
     """Nobody reads more problems than have been found."""
 
 
@@ -64,7 +64,7 @@ class _Checker:
     def report(self, keys: KeyPath, node: str | None, code: str, cause: str, fix: str) -> None:
         if len(self.faults) == MOST_PROBLEMS:
             self.faults.append(((), Problem("limit", "there are more problems", "Mend these first.")))
-            raise _Enough
+            raise _TooManyProblems
         self.faults.append((keys, Problem(code, cause, fix, node)))
 
     def require(self, holder: dict[str, Any], keys: KeyPath, node: str | None, key: str, kind: type) -> bool:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import inspect
 import logging
 from contextlib import suppress
-from itertools import islice
 from types import FunctionType
 from typing import Any
 
@@ -15,6 +13,7 @@ _log = logging.getLogger("dagy")
 _SCALARS = frozenset({str, int, bool, bytes, type(None)})
 _MOST_PARTS = 8
 _DEEPEST = 4
+_IS_SAME: Any = object.__eq__
 
 
 class StepWarnings:
@@ -34,7 +33,9 @@ class StepWarnings:
                 "To keep them, call it from a flow marked @dagy.durable.",
                 *(key, function.__name__, ", ".join(sorted(dropped))),
             )
-        call = hash((_outline(function), _outline(args), _outline(dict(sorted(kwargs.items())))))
+        held = _held_by(function) if type(function) is FunctionType else ()
+        named = frozenset((name, _outline(value)) for name, value in kwargs.items()) if kwargs else None
+        call = hash((held, named, *map(_outline, args)))
         if self._calls.setdefault(key, call) not in (call, None):
             self._calls[key] = None
             _log.warning(
@@ -44,24 +45,27 @@ class StepWarnings:
             )
 
 
+def _held_by(function: FunctionType) -> tuple[Any, ...]:
+    """A lambda's arguments are its defaults and the names around it."""
+    held = list(function.__defaults__ or ())
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # not assigned yet
+            held.append(cell.cell_contents)
+    return tuple(_outline(part, _DEEPEST - 1) for part in held)
+
+
 def _outline(value: Any, depth: int = 0) -> Any:
     """The same for equal values, and seldom for others. It takes no longer for a large one."""
     if type(value) in _SCALARS:
         return value
     if depth == _DEEPEST:
         return None
-    if type(value) is FunctionType:  # a lambda's arguments are its defaults and the names around it
-        held = list(value.__defaults__ or ())
-        for cell in value.__closure__ or ():
-            with suppress(ValueError):  # not assigned yet
-                held.append(cell.cell_contents)
-        return tuple(_outline(part, _DEEPEST - 1) for part in held)
     if isinstance(value, list | tuple):
         return len(value), *(_outline(part, depth + 1) for part in value[-_MOST_PARTS:])
     if (fields := fields_of(value)) is not None:
-        parts = islice(fields.values(), _MOST_PARTS) if len(fields) <= _MOST_PARTS else ()
+        parts = fields.values() if len(fields) <= _MOST_PARTS else ()
         return len(fields), frozenset(_outline(part, depth + 1) for part in parts)
     with suppress(Exception):  # Such as a date, a path or a number. One that equals only itself says nothing.
-        if inspect.getattr_static(value, "__eq__") is not vars(object)["__eq__"] and value == value:
+        if type(value).__eq__ is not _IS_SAME and value == value:
             return hash(value)
     return None

@@ -11,11 +11,11 @@ from dagy.nodes.registry import node_registry
 from dagy.sdk.callables import NodeMaker
 from dagy.sdk.options import NodeOptions, check_options
 from dagy.sdk.refs import FlowDefinitionError, Ref
-from dagy.sdk.tasks import module_name
 from dagy.sdk.tracing import Trace, inside, tracing
 from dagy.spec.model import UNSET, NodeSpec
 from dagy.spec.ports import ports_of
 from dagy.spec.problems import InvalidFlow
+from dagy.values.classes import module_of
 
 
 class CatalogueNode(NodeMaker):
@@ -60,7 +60,7 @@ def _import_path(cls: type[FlowNode] | None) -> str | None:
     """How an exported flow finds a class of the user's own."""
     if cls is None or cls.__module__.startswith("dagy.") or "<" in cls.__qualname__:
         return None
-    return f"{module_name(cls)}:{cls.__qualname__}"
+    return f"{module_of(cls)}:{cls.__qualname__}"
 
 
 def node(node_type: str | type[FlowNode], /, **config: Any) -> CatalogueNode:

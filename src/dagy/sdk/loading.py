@@ -11,12 +11,12 @@ from types import ModuleType
 from typing import Any
 
 from dagy.sdk.base_flow import BaseFlow
-from dagy.sdk.tasks import module_name
 from dagy.spec.importing.targets import CALL, import_file, import_target
 from dagy.spec.model import FlowSpec
 from dagy.spec.problems import InvalidFlow, Problem, short_path, suggest
 from dagy.store.run_meta import FlowSource
 from dagy.store.runs import RunRow
+from dagy.values.classes import module_of
 
 FlowLike = BaseFlow | FlowSpec | str | os.PathLike[str]
 
@@ -105,7 +105,7 @@ def source_of(flow: BaseFlow, spec: FlowSpec) -> FlowSource:
         names, name = getattr(function, "__globals__", {}), function.__qualname__
         if names.get(name) is not flow:  # such as `job = make_flow()`
             name = next((key for key, value in list(names.items()) if value is flow), name)
-        source.module, source.flow = module_name(function), name
+        source.module, source.flow = module_of(function), name
     return source
 
 

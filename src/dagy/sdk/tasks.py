@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import functools
-import sys
 from collections.abc import Callable, Collection, Coroutine, Iterable, Mapping, Sequence
 from contextvars import ContextVar
-from pathlib import Path
 from types import MethodType
 from typing import Any, Generic, ParamSpec, TypeVar, Unpack, overload
 
@@ -20,6 +18,7 @@ from dagy.sdk.tracing import Trace, current_trace
 from dagy.spec.calls import POSITIONAL, name_arguments, positional_names, sees_positions
 from dagy.spec.model import NodeSpec
 from dagy.spec.ports import ports_of
+from dagy.values.classes import module_of
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -36,7 +35,7 @@ class Task(NodeMaker, Generic[P, R]):
         functools.update_wrapper(self, function, updated=())
         self.plain_function = function
         self.node_options = options
-        self._call = f"{module_name(function)}:{getattr(function, '__qualname__', self.__name__)}"
+        self._call = f"{module_of(function)}:{getattr(function, '__qualname__', self.__name__)}"
         self._names = positional_names(function)
         self._sees_positions = sees_positions(function)
         self._returns: Any = None
@@ -86,17 +85,6 @@ class Task(NodeMaker, Generic[P, R]):
 
     def __repr__(self) -> str:
         return f"<task {self._call}>"
-
-
-def module_name(function: Any) -> str:
-    """The name under which another process can import a function's module: a script's is its file's."""
-    name = str(getattr(function, "__module__", "__main__"))
-    if name != "__main__":
-        return name
-    main = sys.modules[name]
-    if main.__spec__ is not None:
-        return main.__spec__.name
-    return Path(main.__file__).stem if getattr(main, "__file__", None) and main.__file__ else name
 
 
 @overload

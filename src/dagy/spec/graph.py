@@ -11,7 +11,7 @@ from dagy.spec.model import UNSET, FlowSpec, NodeSpec
 from dagy.spec.ordering import Cycle, in_stages
 from dagy.spec.ports import is_map
 from dagy.spec.problems import InvalidFlow, Problem
-from dagy.spec.wiring import Moment, Setting, config_settings, control_settings, variables_inside
+from dagy.spec.wiring import ReadAt, Setting, config_settings, control_settings, variables_inside
 
 
 class _Arrow(NamedTuple):
@@ -83,10 +83,10 @@ def _escape(text: str) -> str:
 def _arrows(node_id: str, node: NodeSpec, variables: frozenset[str]) -> Iterator[_Arrow]:
     """What a node's own settings read from its level or an outer one."""
     inside = variables_inside(node, variables)
-    inputs = (Setting(("inputs", name), value, Moment.START) for name, value in node.inputs.items())
-    for keys, value, moment in (*inputs, *config_settings(node), *control_settings(node)):
-        visible = variables if moment is Moment.OUTSIDE else inside
-        own = (node.nodes or (node_id,)) if moment is Moment.END else ()
+    inputs = (Setting(("inputs", name), value, ReadAt.START) for name, value in node.inputs.items())
+    for keys, value, read_at in (*inputs, *config_settings(node), *control_settings(node)):
+        visible = variables if read_at is ReadAt.OUTSIDE else inside
+        own = (node.nodes or (node_id,)) if read_at is ReadAt.END else ()
         for reference in references(parse(value, visible)):
             if reference.name in visible or reference.name in own:
                 continue

@@ -41,7 +41,7 @@ _SYNONYMS: Final = {
 }
 
 
-class Boundary(BaseModel):
+class StrictModel(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True, defer_build=True)
 
 
@@ -105,7 +105,9 @@ def _keys_at(model: type[BaseModel], keys: KeyPath) -> list[str]:
     for key in steps:
         annotation = model.model_fields[str(key)].annotation
         model = next(
-            inner for inner in get_args(annotation) if isinstance(inner, type) and issubclass(inner, Boundary)
+            inner
+            for inner in get_args(annotation)
+            if isinstance(inner, type) and issubclass(inner, StrictModel)
         )
         if get_args(annotation)[0] is str:
             next(steps)

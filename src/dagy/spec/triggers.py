@@ -10,7 +10,7 @@ from cronsim import CronSim, CronSimError
 from pydantic import Field, ValidationError, field_validator, model_validator
 
 from dagy.spec.model import FlowSpec
-from dagy.spec.model_errors import Boundary, Fault, faults_of
+from dagy.spec.model_errors import Fault, StrictModel, faults_of
 from dagy.spec.problems import InvalidFlow, Problem, line_of, shown, suggest
 
 _CRON_ALIASES: Final = {
@@ -24,13 +24,13 @@ _CRON_ALIASES: Final = {
 }
 
 
-class ManualTrigger(Boundary):
+class ManualTrigger(StrictModel):
     """The flow is started by hand or through the API, as any flow can be."""
 
     type: Literal["manual"]
 
 
-class ScheduleTrigger(Boundary):
+class ScheduleTrigger(StrictModel):
     """Starts a run at each tick of a cron expression."""
 
     type: Literal["schedule"]
@@ -75,13 +75,13 @@ class ScheduleTrigger(Boundary):
         return "all" if value is True else "none" if value is False else value
 
 
-class Webhook(Boundary):
+class Webhook(StrictModel):
     secret: str = Field(
         pattern=r"^[\w.-]+$", description="The name of the secret that signs each request, not its value."
     )
 
 
-class EventTrigger(Boundary):
+class EventTrigger(StrictModel):
     """Starts a run on a signed webhook, or when a run of another flow ends."""
 
     type: Literal["event"]

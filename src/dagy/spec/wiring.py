@@ -11,7 +11,7 @@ from dagy.spec.model import UNSET, NodeSpec
 from dagy.spec.problems import KeyPath
 
 
-class Moment(Enum):
+class ReadAt(Enum):
     OUTSIDE = auto()  # once, before any iteration
     START = auto()  # as an iteration starts: it sees the loop's variables
     END = auto()  # as an iteration ends: it sees the body's nodes too, or a map's own result
@@ -20,7 +20,7 @@ class Moment(Enum):
 class Setting(NamedTuple):
     keys: KeyPath
     value: Any
-    moment: Moment
+    read_at: ReadAt
 
 
 _STATE_VARIABLES: Final = frozenset({"state", "index"})
@@ -37,25 +37,25 @@ def config_settings(node: NodeSpec) -> Iterator[Setting]:
     code = code_fields(node) if node.config and node.type != "subflow" else node.config
     for name, value in node.config.items():
         if name not in code:
-            yield Setting(("config", name), value, Moment.START)
+            yield Setting(("config", name), value, ReadAt.START)
 
 
 def control_settings(node: NodeSpec) -> Iterator[Setting]:
     """Conditions and loop settings: all that is neither an input nor config."""
-    for key, value, moment in (
-        ("when", node.when, Moment.OUTSIDE),
-        ("for_each", node.for_each, Moment.OUTSIDE),
-        ("key", node.key, Moment.START),
-        ("while", node.while_, Moment.START),
-        ("break_if", node.break_if, Moment.END),
-        ("continue_if", node.continue_if, Moment.END),
+    for key, value, read_at in (
+        ("when", node.when, ReadAt.OUTSIDE),
+        ("for_each", node.for_each, ReadAt.OUTSIDE),
+        ("key", node.key, ReadAt.START),
+        ("while", node.while_, ReadAt.START),
+        ("break_if", node.break_if, ReadAt.END),
+        ("continue_if", node.continue_if, ReadAt.END),
     ):
         if value is not UNSET:
-            yield Setting((key,), value, moment)
-    for key, values, moment in (
-        ("state", node.state or {}, Moment.OUTSIDE),
-        ("next", node.next, Moment.END),
-        ("outputs", node.outputs, Moment.END),
+            yield Setting((key,), value, read_at)
+    for key, values, read_at in (
+        ("state", node.state or {}, ReadAt.OUTSIDE),
+        ("next", node.next, ReadAt.END),
+        ("outputs", node.outputs, ReadAt.END),
     ):
         for name, value in values.items():
-            yield Setting((key, name), value, moment)
+            yield Setting((key, name), value, read_at)

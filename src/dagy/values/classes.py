@@ -31,6 +31,11 @@ def module_name(name: str) -> str:
     return PurePath(file).stem if file else "__main__"
 
 
+def module_of(defined: Any) -> str:
+    """The name under which another process can import the module of a function or class."""
+    return module_name(str(getattr(defined, "__module__", "__main__")))
+
+
 def name_of(cls: type) -> str:
     """Give the name to store, and make sure that `find` can answer to it in this process."""
     if _attribute(sys.modules.get(cls.__module__), cls.__qualname__) is cls:

@@ -75,6 +75,8 @@ class Masker:
 
     def mask(self, text: str, *, in_lines: bool = False) -> str:
         """Output that is passed on `in_lines` may hold only a line of a longer secret."""
+        if not self._own and not self._shared:
+            return text
         spans = []
         for known in (self._own | self._shared).values():
             for spelling in known.whole + known.lines if in_lines else known.whole:

@@ -13,10 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from dagy.sdk.flows import Flow
-from dagy.sdk.tasks import context, module_name
+from dagy.sdk.tasks import context
 from dagy.sdk.tracing import Trace
 from dagy.spec.importing.targets import import_target
 from dagy.spec.model import FlowSpec, NodeSpec, ParamSpec
+from dagy.values.classes import module_of
 from dagy.workflow.naming import flow_ids
 from dagy.workflow.sharing import inputs_of, keys_of, writes_of
 from dagy.workflow.types import Executor, TriggerType, WorkflowDefinition, WorkflowNode
@@ -32,7 +33,7 @@ def flow_of(
     spec.fail_fast = True
     trace, ids = Trace(spec, spec.nodes), flow_ids(order)
     # The name serves wherever the flow is read back from a file or a store, and the object everywhere else.
-    named = executor and f"{module_name(executor)}:{getattr(executor, '__qualname__', 'executor')}"
+    named = executor and f"{module_of(executor)}:{getattr(executor, '__qualname__', 'executor')}"
     target = partial(_perform, executor)
     writers: dict[str, str] = {}
     for node_id in order:

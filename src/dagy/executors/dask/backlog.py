@@ -36,7 +36,7 @@ class Lane:
     unserved_since: float | None = None  # no worker has had the resources since then
 
 
-class Pace:
+class BatchSizer:
     """Learns how long each node's attempts take."""
 
     def __init__(self) -> None:

@@ -21,7 +21,7 @@ from distributed import KilledWorker
 
 from dagy.executors.choose import count_setting
 from dagy.executors.dask import messages, ticket
-from dagy.executors.dask.backlog import Lane, Pace, Submission
+from dagy.executors.dask.backlog import BatchSizer, Lane, Submission
 from dagy.executors.dask.connection import Connection
 from dagy.executors.dask.delivery import pack
 from dagy.executors.failures import failure_of
@@ -59,7 +59,7 @@ class DaskExecutor:
         self._lanes: dict[frozenset[tuple[str, float]], Lane] = {}
         self._claims: dict[str, _Claim] = {}
         self._holders: dict[int, _Claim] = {}  # by attempt
-        self._pace = Pace()
+        self._sizer = BatchSizer()
         self._patience = 0
         self._failure: Failed | None = None
         for job in (self._decide, self._listen, self._watch):
@@ -75,7 +75,7 @@ class DaskExecutor:
     @property
     def capacity(self) -> int:
         """A batch that runs and one that waits, for every thread."""
-        return 2 * self._connection.threads * self._pace.batch_size
+        return 2 * self._connection.threads * self._sizer.batch_size
 
     def submit(self, call: Call, host: Host, done: Callable[[Outcome], None]) -> Callable[[], None]:
         attempt = Submission(next(self._numbers), call, Answers(call, host), done)
@@ -162,14 +162,14 @@ class DaskExecutor:
         for message in heard:
             if claim := self._claims.get(claim_id):
                 self._act_on(claim, message)
-            elif isinstance(message, messages.Claim):  # Anything else is from one given up for lost.
+            elif isinstance(message, messages.WantBatch):  # Anything else is from one given up for lost.
                 self._act_on(self._new_claim(claim_id, message), message)
 
     def _act_on(self, claim: _Claim, message: messages.FromTicket) -> None:
         match message:
             case messages.Ended(number, outcome, seconds):
                 attempt = self._release(claim, number)
-                self._pace.record(attempt.call.work, seconds)
+                self._sizer.record(attempt.call.work, seconds)
                 attempt.done(outcome)
             case messages.Relayed(number, method, arguments, False):
                 claim.attempts[number].answers(method, arguments)
@@ -181,7 +181,7 @@ class DaskExecutor:
                     if attempt.stopping:
                         self._stop(attempt)
                 self._issue_tickets(claim.lane)
-            case messages.Claim(known=known):
+            case messages.WantBatch(known=known):
                 claim.lane.idle[claim.id] = known
                 self._issue_tickets(claim.lane)
                 if claim.id in claim.lane.idle:
@@ -192,7 +192,7 @@ class DaskExecutor:
     def _answer(self, claim: _Claim, attempt: Submission, question: messages.Relayed) -> None:
         self._post(self._send, claim, messages.Answer(attempt.answers(question.method, question.arguments)))
 
-    def _new_claim(self, claim_id: str, message: messages.Claim) -> _Claim:
+    def _new_claim(self, claim_id: str, message: messages.WantBatch) -> _Claim:
         key = message.ticket
         lane = next((lane for lane in self._lanes.values() if key in lane.unclaimed), Lane({}))
         # Dask runs a ticket again when its worker is lost. That run finds no lane, and gets nothing.
@@ -211,7 +211,7 @@ class DaskExecutor:
     def _hand_out(self, claim: _Claim, known: frozenset[str]) -> None:
         batch = messages.Batch([], {})
         claim.batches += 1
-        for attempt in self._pace.take_batch(claim.lane.waiting, self._connection.threads):
+        for attempt in self._sizer.take_batch(claim.lane.waiting, self._connection.threads):
             try:
                 self._add(batch, attempt, known)
             except Exception as error:

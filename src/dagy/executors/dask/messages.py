@@ -11,7 +11,7 @@ from dagy.executors.protocol import Outcome
 
 
 @dataclass(slots=True)
-class Claim:
+class WantBatch:
     """A ticket wants a Batch: its first, or one more. An empty one ends it."""
 
     ticket: str
@@ -48,7 +48,7 @@ class Closed:
     """The ticket's last message."""
 
 
-FromTicket = Claim | Relayed | Ended | Returned | Closed
+FromTicket = WantBatch | Relayed | Ended | Returned | Closed
 
 
 Job = tuple[int, str, bytes]  # an attempt, its parcel's id, and the rest of its call

@@ -107,7 +107,7 @@ class _Ticket:
 
     def _claim(self) -> messages.Batch:
         known = frozenset(key for key in self._held if isinstance(key, str))
-        batch: messages.Batch = self._ask(messages.Claim(self._key, self._worker.address, known))
+        batch: messages.Batch = self._ask(messages.WantBatch(self._key, self._worker.address, known))
         return batch
 
     def _run_batch(self, batch: messages.Batch) -> None:

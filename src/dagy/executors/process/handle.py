@@ -181,7 +181,7 @@ class WorkerHandle:
         self.kill()
         try:
             self._exit_code = self._control.recv()
-        except (EOFError, OSError):  # The supervisor was killed itself.
+        except (EOFError, OSError):  # The watchdog was killed itself.
             with suppress(OSError):
                 os.killpg(self._process.pid, signal.SIGKILL)
 

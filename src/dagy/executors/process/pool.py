@@ -29,7 +29,7 @@ class Stop:
             if self._action is not None:
                 self._action()
 
-    def means(self, action: Callable[[], None] | None) -> None:
+    def on_request(self, action: Callable[[], None] | None) -> None:
         with self._lock:
             self._action = action
             if self.requested and action is not None:
@@ -49,15 +49,15 @@ class WorkerPool:
 
     def run(self, parcel: Parcel, job: bytes, listener: Listener, stop: Stop) -> Outcome:
         """Run one attempt, waiting for a worker if need be."""
-        stop.means(self._wake)
+        stop.on_request(self._wake)
         worker = self._borrow(parcel, stop)
         if worker is None:
             return Failed.stopped()
-        stop.means(worker.kill)
+        stop.on_request(worker.kill)
         began = time.monotonic()
         try:
             outcome = worker.run(parcel, job, listener)
-            stop.means(None)
+            stop.on_request(None)
             if stop.requested:
                 worker.wait_until_gone()
         except BaseException:

@@ -25,7 +25,7 @@ from dagy.executors.failures import failure_of
 from dagy.executors.process import pickling, project
 from dagy.executors.process.channel import Channel, RemoteHost, SharedMasker, ask_owner
 from dagy.executors.process.parcel import Parcel
-from dagy.executors.process.supervisor import fork_supervised
+from dagy.executors.process.watchdog import fork_watched
 from dagy.executors.protocol import Call, Done, Failed, Outcome
 from dagy.executors.work import aperform, perform
 from dagy.spec.importing.frozen import use_snapshot
@@ -192,7 +192,7 @@ def _text_stream(descriptor: int) -> TextIO:
 def serve(control: Connection, connection: Connection) -> NoReturn:
     for end in (control, connection):
         os.set_inheritable(end.fileno(), False)
-    fork_supervised(control, connection)
+    fork_watched(control, connection)
     sys.stdout, sys.stderr = _text_stream(1), _text_stream(2)
     project.write_no_bytecode()
     os.register_at_fork(after_in_child=_leave_attempt)

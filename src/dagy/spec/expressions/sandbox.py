@@ -33,27 +33,13 @@ from dagy.spec.expressions.allowance import spend_on_all, spend_on_top
 from dagy.spec.expressions.references import Reference, why_dead
 from dagy.values.jsonform import to_json
 
-# These build nothing, and so need not measure what they are given. `map` pays through the filter it calls.
+# These need not measure what they are given. `map` and `sum` pay for what they build as they go.
 _FREE_FILTERS: Final = frozenset({"count", "first", "last", "length"})
 _FREE_METHODS: Final = frozenset({"endswith", "get", "startswith"})
-_PICKING_FILTERS: Final = frozenset(
-    [
-        "dictsort",
-        "groupby",
-        "items",
-        "list",
-        "map",
-        "max",
-        "min",
-        "reject",
-        "rejectattr",
-        "reverse",
-        "select",
-        "selectattr",
-        "sort",
-        "unique",
-    ]
-)
+_PICKING_FILTERS: Final = frozenset({
+    "dictsort", "groupby", "items", "list", "map", "max", "min", "reject", "rejectattr", "reverse", "select",
+    "selectattr", "sort", "sum", "unique",
+})  # fmt: skip
 
 
 class _Missing(ChainableUndefined, StrictUndefined):
@@ -177,7 +163,7 @@ def _sum(environment: _Sandbox, iterable: Any, attribute: Any = None, start: Any
     """Python's copies the whole list for each one that it adds."""
     parts = list(iterable if attribute is None else map(make_attrgetter(environment, attribute), iterable))
     if type(start) in (list, tuple) and all(type(part) is type(start) for part in parts):
-        return type(start)(chain(start, *parts))
+        return type(start)(chain(start, *map(spend_on_all, parts)))
     return reduce(costs.add, parts, start) if isinstance(start, Sequence) else sum(parts, start)
 
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from dagy.spec.files.moves import Moves
 from dagy.spec.files.source import Source
-from dagy.spec.files.spelling import json_text, key_text
 from dagy.spec.files.syntax import Entry, Written, line_end
+from dagy.spec.files.writing import json_text, key_text
 from dagy.spec.problems import KeyPath
 
 

@@ -16,8 +16,8 @@ from dagy.spec.files.flow_file import read_document
 from dagy.spec.files.moves import Move, Moves
 from dagy.spec.files.reading import as_document
 from dagy.spec.files.source import BOM, Source, read_source
-from dagy.spec.files.spelling import Indentation, after_dash, after_key, block, inline, json_text, key_text
 from dagy.spec.files.syntax import Entry, Written, line_end
+from dagy.spec.files.writing import Indentation, after_dash, after_key, block, inline, json_text, key_text
 from dagy.spec.problems import InvalidFlow
 
 # A splice can change how its neighbours read, as when a node's new type makes `007` a number.

@@ -10,8 +10,8 @@ from typing import Any, Literal
 from dagy.spec.document import to_document
 from dagy.spec.files.reading import Reading, read, read_path, require_mapping
 from dagy.spec.files.source import read_source
-from dagy.spec.files.spelling import Indentation, block, json_text
 from dagy.spec.files.subflows import attach_subflows
+from dagy.spec.files.writing import Indentation, block, json_text
 from dagy.spec.model import FlowSpec
 from dagy.spec.problems import InvalidFlow, MalformedFile, Problem
 from dagy.spec.validation.flow_rules import in_order, validate

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, SkipValidation, model_validator
 
-from dagy.spec.model_errors import Boundary
+from dagy.spec.model_errors import StrictModel
 from dagy.spec.ports import PARAM_TYPES
 from dagy.spec.triggers import Trigger
 
@@ -27,7 +27,7 @@ def _about(description: str, default: Any = None, **more: Any) -> Any:
     return Field(default, description=description, **more)
 
 
-class Param(Boundary):
+class Param(StrictModel):
     """A value that is given when the flow is run."""
 
     type: ParamType = _about("A data type, or integer, or path.", "any")
@@ -40,7 +40,7 @@ class Param(Boundary):
         return {"type": written} if isinstance(written, str) else written
 
 
-class Node(Boundary):
+class Node(StrictModel):
     """One step: a registered type, a Python function, a loop or a sub-flow."""
 
     type: str = _about("A node type, as `dagy nodes` lists them.", "python_function")
@@ -81,11 +81,11 @@ class Node(Boundary):
     flow: Flow | None = _about("A sub-flow written in place.")
 
 
-class Budget(Boundary):
+class Budget(StrictModel):
     tokens: int | None = _about("No model call starts once this many tokens are spent.", ge=0)
 
 
-class Flow(Boundary):
+class Flow(StrictModel):
     """A dagy flow file."""
 
     dagy: Literal[1] = _about("The format's version.", 1)

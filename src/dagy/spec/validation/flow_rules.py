@@ -32,7 +32,7 @@ from dagy.spec.ports import ANY_PORT, PARAM_TYPES, Port, Ports, member_port, nod
 from dagy.spec.problems import InvalidFlow, KeyPath, Problem, shown, suggest
 from dagy.spec.validation import graph_rules, node_rules, type_rules
 from dagy.spec.validation.levels import Level, LinkKind, Site
-from dagy.spec.wiring import Moment, config_settings, control_settings, variables_inside
+from dagy.spec.wiring import ReadAt, config_settings, control_settings, variables_inside
 
 _CONDITIONS: Final = frozenset({"when", "while", "break_if", "continue_if"})
 _ALMOST_A_REFERENCE: Final = re.compile(rf"\$?\{{* ?({LETTER}+)\.({LETTER}+) ?\}}*")
@@ -90,7 +90,7 @@ class _Checker:
         self._level(level)
         site = Site(level, None, level)
         for name, value in spec.outputs.items():
-            _follow(site, ("outputs", name), value, Moment.OUTSIDE)
+            _follow(site, ("outputs", name), value, ReadAt.OUTSIDE)
         if not spec.nodes and not spec.outputs:
             site.warn(("nodes",), "empty-flow", "the flow has no nodes", "Add one under `nodes:`.")
 
@@ -155,9 +155,9 @@ class _Checker:
                 variable_ports[node.as_] = _check_for_each(site, node.for_each)
             site.body = site.level.body(node_id, variables_inside(node, site.level.variables), variable_ports)
             self._level(site.body)
-        for keys, value, moment in control_settings(node):
+        for keys, value, read_at in control_settings(node):
             if keys[0] != "for_each":
-                template = _follow(site, keys, value, moment)
+                template = _follow(site, keys, value, read_at)
                 if keys[0] in _CONDITIONS and template is not None:
                     _check_condition(site, keys, value, template)
 
@@ -210,9 +210,9 @@ def _check_triggers(site: Site, spec: FlowSpec) -> None:
                 site.report(("triggers", index), "missing-param", cause, fix)
 
 
-def _parse(site: Site, keys: KeyPath, value: Any, moment: Moment) -> Template | None:
+def _parse(site: Site, keys: KeyPath, value: Any, read_at: ReadAt) -> Template | None:
     try:
-        return parse(value, site.variables(moment))
+        return parse(value, site.variables(read_at))
     except DagyError as error:
         if not isinstance(value, list | dict):
             cause, _, fix = str(error).rpartition(". ")
@@ -223,28 +223,28 @@ def _parse(site: Site, keys: KeyPath, value: Any, moment: Moment) -> Template | 
         site.report(keys, "limit", cause, "Flatten the value.")
         return None
     for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-        _follow(site, (*keys, key), item, moment)
+        _follow(site, (*keys, key), item, read_at)
     return None
 
 
-def _follow(site: Site, keys: KeyPath, value: Any, moment: Moment) -> Template | None:
+def _follow(site: Site, keys: KeyPath, value: Any, read_at: ReadAt) -> Template | None:
     """Parse a setting and resolve all that it reads."""
-    template = _parse(site, keys, value, moment)
+    template = _parse(site, keys, value, read_at)
     if template is not None:
-        _resolve_all(site, keys, value, template, moment)
+        _resolve_all(site, keys, value, template, read_at)
     return template
 
 
-def _resolve_all(site: Site, keys: KeyPath, value: Any, template: Template, moment: Moment) -> None:
+def _resolve_all(site: Site, keys: KeyPath, value: Any, template: Template, read_at: ReadAt) -> None:
     if isinstance(template, Constant | Expression) and keys[0] in ("inputs", "outputs", "next", "config"):
         _warn_of_bare_references(site, keys, value)
     if isinstance(template, Edge | Expression):
         for reference in references(template):
-            site.resolve(reference, keys, moment, "guarded" if reference.guarded else "required")
+            site.resolve(reference, keys, read_at, "guarded" if reference.guarded else "required")
     elif not isinstance(template, Constant):
         items = enumerate(template.items) if isinstance(template, ListOf) else template.items.items()
         for key, item in items:
-            _resolve_all(site, (*keys, key), value[key], item, moment)
+            _resolve_all(site, (*keys, key), value[key], item, read_at)
 
 
 def _warn_of_bare_references(site: Site, keys: KeyPath, text: Any) -> None:
@@ -274,25 +274,25 @@ def _check_input(site: Site, node: NodeSpec, ports: Ports | None, name: str, val
         assert ports is not None
         node_rules.report_unknown_input(site, node, ports, name)
         target = ANY_PORT
-    template = _parse(site, keys, value, Moment.START)
+    template = _parse(site, keys, value, ReadAt.START)
     if type(template) is Edge:
         kind: LinkKind = "required" if target.required else "optional"
-        source = site.resolve(template.reference, keys, Moment.START, kind)
+        source = site.resolve(template.reference, keys, ReadAt.START, kind)
         type_rules.check_edge(site, keys, template.reference, source, target)
     elif type(template) is ListOf and target.many:
         for index, item in enumerate(template.items):
             if type(item) is Edge:
-                source = site.resolve(item.reference, (*keys, index), Moment.START, "optional")
+                source = site.resolve(item.reference, (*keys, index), ReadAt.START, "optional")
                 type_rules.check_edge(site, (*keys, index), item.reference, source, target)
             else:
-                _resolve_all(site, (*keys, index), value[index], item, Moment.START)
+                _resolve_all(site, (*keys, index), value[index], item, ReadAt.START)
     elif type(template) is Expression and (member := _MEMBER.fullmatch(value)) and _reads_a_port(template):
-        source = site.resolve(template.references[0], keys, Moment.START, "required")
+        source = site.resolve(template.references[0], keys, ReadAt.START, "required")
         if target.annotation is not Any:
             given = member_port(source, int(member[1]))
             type_rules.check_edge(site, keys, value.strip("${} "), given, target)
     elif template is not None:
-        _resolve_all(site, keys, value, template, Moment.START)
+        _resolve_all(site, keys, value, template, ReadAt.START)
         param = node.flow.params.get(name) if node.flow else None
         type_rules.check_value(site, keys, template, target, param)
 
@@ -304,7 +304,9 @@ def _reads_a_port(expression: Expression) -> bool:
 def _check_config(site: Site, node: NodeSpec, known_type: bool) -> None:
     if not known_type and node.type != "subflow":
         return  # Without the class there is no telling code, which is no template, from the rest.
-    templates = {keys[1]: _follow(site, keys, value, moment) for keys, value, moment in config_settings(node)}
+    templates = {
+        keys[1]: _follow(site, keys, value, read_at) for keys, value, read_at in config_settings(node)
+    }
     cls = node_class(node)
     if cls is None:
         node_rules.check_construct_config(site, node)
@@ -335,12 +337,12 @@ def _check_condition(site: Site, keys: KeyPath, value: Any, template: Template) 
 def _check_for_each(site: Site, value: Any) -> Port:
     """The port that stands for one item."""
     keys = ("for_each",)
-    template = _parse(site, keys, value, Moment.OUTSIDE)
+    template = _parse(site, keys, value, ReadAt.OUTSIDE)
     if type(template) is Edge:
-        source = site.resolve(template.reference, keys, Moment.OUTSIDE, "required")
+        source = site.resolve(template.reference, keys, ReadAt.OUTSIDE, "required")
         return type_rules.item_of(site, template.reference, source)
     if template is not None:
-        _resolve_all(site, keys, value, template, Moment.OUTSIDE)
+        _resolve_all(site, keys, value, template, ReadAt.OUTSIDE)
         type_rules.check_items(site, template)
     return ANY_PORT
 
@@ -351,4 +353,4 @@ def _check_order(site: Site, keys: KeyPath, written: str, kind: LinkKind) -> Non
         cause = f"`{kind}` lists nodes, and {shown(written)} is none"
         site.report(keys, "bad-order", cause, "Write [node] or [node.port, other], without ${{ }}.")
     else:
-        site.resolve(Reference(parts[1], parts[2]), keys, Moment.OUTSIDE, kind)
+        site.resolve(Reference(parts[1], parts[2]), keys, ReadAt.OUTSIDE, kind)

@@ -12,7 +12,7 @@ from dagy.spec.expressions.references import Reference
 from dagy.spec.model import FlowSpec, NodeSpec
 from dagy.spec.ports import ANY_PORT, Port, Ports, param_port, ports_outside
 from dagy.spec.problems import KeyPath, Problem, line_of, nearest, suggest
-from dagy.spec.wiring import Moment
+from dagy.spec.wiring import ReadAt
 
 RUN_FACTS: Final = ("id", "scheduled_at", "environment", "flow", "trigger")
 _PROBLEMS_WITH_HINTS: Final = 100  # Searching a large flow for each of many wrong names would be quadratic.
@@ -102,23 +102,23 @@ class Site:
     def warn(self, keys: KeyPath, code: str, cause: str, fix: str) -> None:
         self.level.report(self.node_id, keys, code, cause, fix, severity="warning")
 
-    def variables(self, moment: Moment) -> frozenset[str]:
-        return (self.level if moment is Moment.OUTSIDE else self.body).variables
+    def variables(self, read_at: ReadAt) -> frozenset[str]:
+        return (self.level if read_at is ReadAt.OUTSIDE else self.body).variables
 
-    def resolve(self, reference: Reference, keys: KeyPath, moment: Moment, kind: LinkKind) -> Port:
+    def resolve(self, reference: Reference, keys: KeyPath, read_at: ReadAt, kind: LinkKind) -> Port:
         """The port that a reference reads. The dependence is noted, and a wrong name is reported."""
         name, level = reference.name, self.level
-        if moment is Moment.END and self.body is not level:
+        if read_at is ReadAt.END and self.body is not level:
             if name in self.body.nodes:
                 return self._port(self.body, reference, keys)
             if name == self.node_id and level.nodes[name].type != "loop":
                 return self._port(level, reference, keys, inside=True)
-        if name in self.variables(moment):
+        if name in self.variables(read_at):
             return self.body.variable_ports.get(name, ANY_PORT)
         reader, through = self.node_id, ""
         while name not in level.nodes:
             if level.parent is None:
-                return self._beyond_nodes(reference, keys, moment)
+                return self._beyond_nodes(reference, keys, read_at)
             through = f"{reader}/{through}".rstrip("/")
             level, reader = level.parent, level.owner
         if reader is not None:
@@ -149,12 +149,12 @@ class Site:
             return port
         return ANY_PORT
 
-    def _beyond_nodes(self, reference: Reference, keys: KeyPath, moment: Moment) -> Port:
+    def _beyond_nodes(self, reference: Reference, keys: KeyPath, read_at: ReadAt) -> Port:
         name, port, params = reference.name, reference.port, self.level.flow.params
         if name == "params" and port is None:
             return ANY_PORT
         if name not in ("params", "secrets", "run"):
-            self.report(keys, "unknown-name", f"there is no '{name}' here", self._remedy(name, moment))
+            self.report(keys, "unknown-name", f"there is no '{name}' here", self._remedy(name, read_at))
         elif port is None:
             self.report(keys, "unknown-name", f"'{name}' is not a value by itself", f"Write {name}.NAME.")
         elif name == "params" and port in params:
@@ -166,13 +166,13 @@ class Site:
             self.report(keys, "unknown-name", f"a run has no '{port}'", suggest(port, RUN_FACTS))
         return ANY_PORT
 
-    def _remedy(self, name: str, moment: Moment) -> str:
+    def _remedy(self, name: str, read_at: ReadAt) -> str:
         if name in self.body.variables or name in self.body.nodes:
             return "It exists only inside an iteration, and this setting is read before that."
         if name in self.level.flow.params:
             return f"Write params.{name}."
         if name in ("item", "index", "state"):
-            renamed = sorted(self.variables(moment) - {"index", "state"}) if name == "item" else []
+            renamed = sorted(self.variables(read_at) - {"index", "state"}) if name == "item" else []
             if renamed:
                 return f"The item is named '{renamed[0]}' here."
             return f"It exists only inside a loop with `{'state' if name == 'state' else 'for_each'}`."
@@ -182,9 +182,9 @@ class Site:
             for loop_id, loop in level.nodes.items():
                 if name in loop.nodes:
                     return f"It is inside the loop '{loop_id}': pass it out through that loop's `outputs`."
-        inner = self.body.nodes if moment is Moment.END else ()
+        inner = self.body.nodes if read_at is ReadAt.END else ()
         outer = (node_id for level in self.level.levels() for node_id in level.nodes)
-        names = chain(self.variables(moment), ("params", "secrets", "run"), inner, outer)
+        names = chain(self.variables(read_at), ("params", "secrets", "run"), inner, outer)
         return suggest(name, (known for known in names if known != self.node_id), "Check its spelling.")
 
 

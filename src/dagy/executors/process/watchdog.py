@@ -25,7 +25,7 @@ _KILL_SECONDS = 10  # a process that is stuck in the kernel, or is another user'
 _CLEANUP_SECONDS = 30
 
 
-def fork_supervised(control: Connection, workers_own: Connection) -> None:
+def fork_watched(control: Connection, workers_own: Connection) -> None:
     """Split this new, single-threaded process in two. Only the child, which is the worker, returns.
 
     A message on `control`, or its end, kills the worker. Its exit code is the answer, once all is gone.
@@ -44,13 +44,13 @@ def fork_supervised(control: Connection, workers_own: Connection) -> None:
         return
     try:
         workers_own.close()
-        code = _Supervisor(worker, control, cleanups).run()
+        code = _Watchdog(worker, control, cleanups).run()
         control.send(code)
     finally:
         os._exit(0)
 
 
-class _Supervisor:
+class _Watchdog:
     def __init__(self, worker: int, control: Connection, cleanups: Connection) -> None:
         self._worker = worker
         self._control = control
