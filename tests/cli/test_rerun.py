@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from dagy.cli.dry_run import _cost, _Spell
+from dagy.cli.dry_run import _cost, _Timing
 
 COSTLY = """
 import dagy
@@ -117,9 +117,9 @@ def test_a_rerun_of_a_broken_file_reports_all_its_problems(dagy, project):
 
 def test_items_that_ran_together_are_priced_by_the_clock():
     spells = {
-        "a[0]": [_Spell(10, 14, 1)],
-        "a[1]": [_Spell(11, 12, 2)],
-        "b": [_Spell(13, 15, 0), _Spell(20, 21, 4)],
+        "a[0]": [_Timing(10, 14, 1)],
+        "a[1]": [_Timing(11, 12, 2)],
+        "b": [_Timing(13, 15, 0), _Timing(20, 21, 4)],
     }
     assert _cost(spells, spells) == (6, 7)
 

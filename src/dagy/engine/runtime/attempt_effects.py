@@ -70,13 +70,14 @@ class RunEffects:
 class AttemptHost:
     """The `Host` of one attempt."""
 
-    __slots__ = ("_call", "_effects", "_job", "_lines")
+    __slots__ = ("_call", "_effects", "_follows_another", "_job", "_lines")
 
     def __init__(self, effects: RunEffects, job: Job, call: Call) -> None:
         self._effects = effects
         self._job = job
         self._call = call
         self._lines = 0
+        self._follows_another = effects.reuse.has_earlier or job.path in effects.steps
 
     def _write(self, kind: Callable[..., Entry], *detail: Any) -> None:
         self._effects.ledger.entries.append(kind(self._job.path, self._call.attempt, time.time(), *detail))
@@ -99,7 +100,8 @@ class AttemptHost:
     def recall(self, key: str) -> bytes | None:
         job, identity = self._job, self._call.identity
         # Which text is a secret may not be known yet, or may not have been when the step was recorded.
-        names = key, self._hidden(key)
+        may_be_hidden = self._follows_another or self._effects.values.codec.masker.secrets
+        names = (key, self._hidden(key)) if may_be_hidden else (key,)
         for recorded in filter(None, map(self._effects.steps.get(job.path, {}).get, names)):
             if recorded[0][CODE.stop :] == identity:  # `resume` keeps it under new code
                 return recorded[1]
@@ -119,16 +121,17 @@ class AttemptHost:
         return MASK + blake2b(salted, digest_size=16).hexdigest()
 
     def remember(self, key: str, value: bytes) -> None:
-        ledger, committed = self._effects.ledger, threading.Event()
+        ledger, uncommitted = self._effects.ledger, threading.Lock()  # An Event costs a sixth of a step.
+        uncommitted.acquire()
         identity, key = self._call.key[CODE] + self._call.identity, self._step_name(key)
         with ledger.lock:
             if self.is_cancelled():
                 return
             self._effects.steps.setdefault(self._job.path, {})[key] = identity, value
             self._write(StepRecorded, identity, key, value)
-            ledger.afterwards.append(committed.set)
+            ledger.afterwards.append(uncommitted.release)
             ledger.commit()
-        committed.wait()
+        uncommitted.acquire()
         if ledger.failure is not None:
             raise StoreError(str(ledger.failure))
 
