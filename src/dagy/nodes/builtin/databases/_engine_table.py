@@ -68,9 +68,18 @@ class EngineTable:
     def _run(self, statement: str, values: Any = ()) -> Any:
         return self._connection.exec_driver_sql(statement, values)
 
+    def _exists(self, name: str) -> bool:
+        """MySQL makes a table outside the transaction, so a lock keeps others out while it is missing."""
+        if self._is_mysql:
+            self._run("SELECT GET_LOCK('dagy tables', 60)")
+            self._connection.rollback()  # Nothing is written yet, and an older snapshot may lack the table.
+        exists = bool(sa.inspect(self._connection).has_table(name, self._schema))
+        while exists and self._is_mysql and self._run("SELECT RELEASE_LOCK('dagy tables')").scalar():
+            pass  # It is held once for each look.
+        return exists
+
     def columns(self) -> dict[str, str] | None:
-        inspector = sa.inspect(self._connection)
-        if not inspector.has_table(self._name, self._schema):
+        if not self._exists(self._name):
             return None
         if self._is_sqlite:  # SQLAlchemy shows a type that it does not know, such as UUID, as NUMERIC.
             query = 'SELECT name, type, "notnull" AND dflt_value IS NULL FROM pragma_table_info(?, ?)'
@@ -80,7 +89,8 @@ class EngineTable:
             found = [(c.Field, c.Type, c.Null == "NO" and c.Default is None and not c.Extra) for c in shown]
         else:
             found = [
-                (c["name"], str(c["type"]), True) for c in inspector.get_columns(self._name, self._schema)
+                (c["name"], str(c["type"]), True)
+                for c in sa.inspect(self._connection).get_columns(self._name, self._schema)
             ]
         self._declared = {name: declared for name, declared, _ in found}
         self._required = {name for name, _, is_required in found if is_required}
@@ -112,9 +122,8 @@ class EngineTable:
         self._run(self._creation(self._table, parts))
 
     def _creation(self, table: str, parts: list[str]) -> str:
-        if self._is_mysql:  # It commits this at once, and so has no lock to keep out a second write.
-            return f"CREATE TABLE IF NOT EXISTS {table} ({', '.join(parts)}) ENGINE=InnoDB CHARSET=utf8mb4"
-        return f"CREATE TABLE {table} ({', '.join(parts)})"
+        options = " ENGINE=InnoDB CHARSET=utf8mb4" if self._is_mysql else ""
+        return f"CREATE TABLE {table} ({', '.join(parts)}){options}"
 
     def _sql_type(self, cells: Any, keys: int) -> Any:
         """`keys` is the number of key columns, if this is one."""
@@ -139,7 +148,7 @@ class EngineTable:
 
     def claim(self, receipt: str) -> bool:
         table = self._qualified(RECEIPTS)
-        if not sa.inspect(self._connection).has_table(RECEIPTS, self._schema):
+        if not self._exists(RECEIPTS):
             when = sa.DateTime().compile(self._dialect)
             statement = self._creation(table, ["id VARCHAR(64) NOT NULL PRIMARY KEY", f"written_at {when}"])
             try:
@@ -148,6 +157,7 @@ class EngineTable:
                 if error.orig.args[:1] == (_DENIED_IN_MYSQL,):
                     raise no_receipts(statement) from None
                 raise
+            self._exists(RECEIPTS)  # to let go of the lock
         try:
             self._run(f"INSERT INTO {table} VALUES ('{receipt}', CURRENT_TIMESTAMP)")
         except sa.exc.IntegrityError:

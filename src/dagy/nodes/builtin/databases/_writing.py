@@ -74,7 +74,7 @@ def write(destination: Destination, rows: Any, mode: str, keys: list[str], recei
 def no_receipts(statement: str) -> PermanentError:
     return PermanentError(
         f"An append keeps a receipt in the table {RECEIPTS}, which this user may not create. "
-        f"Have its owner run `{statement}`, and grant INSERT on it."
+        f"Have its owner run `{statement}`, and grant SELECT and INSERT on it."
     )
 
 
