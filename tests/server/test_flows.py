@@ -207,6 +207,16 @@ def test_broken_files_are_listed_with_their_problem_and_other_files_are_not(serv
     assert api.save("syntax", "nodes: {}")["valid"]
 
 
+def test_a_flow_that_was_saved_as_utf16_is_shown_and_saved_again_as_utf8(server, api):
+    name = unique()
+    file = server.write(f"{name}.yaml", "")
+    file.write_text("description: é\nnodes: {}\n", "utf-16")
+
+    assert api.ok("GET", f"/flows/{name}/details")["document"]["description"] == "é"
+    assert api.save(name, "description: è\nnodes: {}")["valid"]
+    assert "è" in file.read_text("utf-8")
+
+
 def test_the_servers_own_process_imports_no_flow(server, api, tmp_path):
     name, importers = unique(), tmp_path / "importers"
     server.write(

@@ -28,9 +28,10 @@ from dagy.spec.problems import suggest
 from dagy.store.database import StoreError
 from dagy.store.folders import write_new
 from dagy.store.store import Store
+from dagy.values.text import decode_text, editable_text
 
 # What tells a flow from the data, settings and scripts that lie beside it.
-_YAML_FLOW: Final = re.compile(rb"""^(?:\xef\xbb\xbf)?\{?["']?(?:dagy|nodes)["']?[ \t]*:""", re.MULTILINE)
+_YAML_FLOW: Final = re.compile(rb"""^\{?["']?(?:dagy|nodes)["']?[ \t]*:""", re.MULTILINE)
 _SIGNS: Final = {
     ".yaml": _YAML_FLOW,
     ".yml": _YAML_FLOW,
@@ -98,7 +99,7 @@ class _Known:
 def _holds_a_flow(file: Path, version: tuple[int, ...]) -> bool:
     with suppress(OSError):
         if file.is_file() and file.stat().st_size <= MAX_FILE_BYTES:
-            data = file.read_bytes()
+            data = decode_text(file.read_bytes(), errors="replace").encode()
             has_sign = _SIGNS[file.suffix.lower()].search(data) is not None
             return has_sign and (file.suffix != ".py" or b"dagy" in data)
     return False
@@ -269,7 +270,7 @@ class FlowFiles:
             report = FileReport.model_validate(self._ask(org, "inspect_file", file=str(file)))
         except InspectionFailed as failure:
             report = FileReport(
-                text=file.read_bytes().decode(errors="replace"),
+                text=editable_text(file.read_bytes()),
                 source=source_by_suffix(file),
                 flows=[FlowReport(name=file.stem, problems=failure.body.problems)],
                 stamps=stamps_of([file, *file.parent.glob("*.py")], began_ns),
@@ -319,7 +320,7 @@ class FlowFiles:
         """Replace or remove the file, unless an editor or another server has changed it since `old`."""
         with self._store.transaction(lock=f"file {file}"):
             try:
-                current = file.read_bytes().decode(errors="replace") if file.exists() else None
+                current = editable_text(file.read_bytes()) if file.exists() else None
                 if current != (old and old.text):
                     raise _stale(file.stem)
                 if text is None:

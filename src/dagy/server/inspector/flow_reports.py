@@ -38,6 +38,7 @@ from dagy.spec.problems import InvalidFlow, Problem
 from dagy.store.database import StoreError
 from dagy.store.run_meta import FlowSource, ServedCode
 from dagy.values.secrecy import MASK
+from dagy.values.text import editable_text
 
 Registered = Mapping[str, NodeDefinition]
 
@@ -60,7 +61,7 @@ _HARMLESS: Final = frozenset(
 
 def examine_file(file: Path, registered: Registered) -> FileReport:
     began = time.time_ns()
-    text = file.read_bytes().decode(errors="replace")
+    text = editable_text(file.read_bytes())
     kind, source = source_by_suffix(file), FlowSource(str(file))
     if kind == "python":
         readings = list(_python_flows(file))

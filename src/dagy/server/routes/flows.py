@@ -6,7 +6,7 @@ from typing import Annotated, Any, Final
 from fastapi import APIRouter, Depends, Header, Query, Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 
-from dagy.server.access.bodies import checked_flow_text, parse_json
+from dagy.server.access.bodies import body_text, checked_flow_text, parse_json
 from dagy.server.errors import Refusal
 from dagy.server.flows import views as flow_views
 from dagy.server.flows.advice import with_advice
@@ -44,10 +44,7 @@ _FLOW_BODY: Final[dict[str, Any]] = {
 async def _written(request: Request) -> str | Document:
     body = await request.body()
     if "json" not in request.headers.get("content-type", "").lower():
-        try:
-            return checked_flow_text(body.decode(), "body")
-        except UnicodeDecodeError:
-            raise Refusal(422, "The body is not UTF-8 text. Save the flow as UTF-8.", field="body") from None
+        return checked_flow_text(body_text(body), "body")
     if not isinstance(document := parse_json(body), dict):
         raise Refusal(422, "A flow is a JSON object, with `name` and `nodes`.", field="body")
     return document
