@@ -76,6 +76,18 @@ def test_arguments_arrive_as_in_a_plain_call(function, args, kwargs):
     assert dagy.flow(lambda: task(*map(echo, args), **kwargs))() == function(*args, **kwargs)
 
 
+def test_a_wrapper_that_needs_a_name_still_gets_it():
+    @functools.wraps(pair)
+    def reads_a_name(*args, **kwargs):
+        return kwargs["a"], pair(*args, **kwargs)
+
+    only_names = functools.wraps(pair)(lambda **kwargs: pair(**kwargs))
+    assert dagy.flow(lambda: (dagy.task(reads_a_name)(1), dagy.task(only_names)(2)))() == (
+        (1, (1, 0)),
+        (2, 0),
+    )
+
+
 def test_positions_hold_in_a_map_and_after_a_resume():
     failures = [OSError()]
 

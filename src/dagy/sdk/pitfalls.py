@@ -72,7 +72,7 @@ def pitfalls(function: Callable[..., Any]) -> list[Problem]:
             if isinstance(function, MethodType):
                 given[next(iter(given))] = function.__self__
             with suppress(RecursionError):
-                _Reader(plain, given, found, ()).read()
+                _Reader(plain, given, found, (), {}).read()
         if len(_known) > 1000:
             _known.clear()
         _known[key] = definitions.count, found
@@ -112,8 +112,14 @@ class _Reader(ast.NodeVisitor):
     """Follows one call of a function. Visiting an expression gives its value, as far as that is known."""
 
     def __init__(
-        self, function: FunctionType, given: dict[str, Any], found: list[Problem], callers: tuple[Any, ...]
+        self,
+        function: FunctionType,
+        given: dict[str, Any],
+        found: list[Problem],
+        callers: tuple[Any, ...],
+        helpers: dict[Any, _Reader],
     ) -> None:
+        self._helpers = helpers  # those read so far, by the kinds of their arguments
         self._function, self._found, self._callers = function, found, (*callers, function)
         self._names = dict.fromkeys(function.__code__.co_varnames, _Value.UNKNOWN) | given
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
@@ -300,8 +306,13 @@ class _Reader(ast.NodeVisitor):
                 # In `def stage(after=None)`, a test asks whether a node was given, and is right.
                 is_optional_node = value is _Value.RESULT and signature.parameters[name].default is None
                 given[name] = _Value.UNKNOWN if is_optional_node else value
-        helper = _Reader(callee, given, self._found, self._callers)
-        helper.read()
+        key = (
+            callee,
+            *((name, v if isinstance(v, _Value) else isinstance(v, NodeMaker)) for name, v in given.items()),
+        )
+        if (helper := self._helpers.get(key)) is None:
+            helper = self._helpers[key] = _Reader(callee, given, self._found, self._callers, self._helpers)
+            helper.read()
         self.nodes += helper.nodes
         self.resources_passed += helper.resources_passed
         return _agreed(helper.results or [_Value.UNKNOWN])

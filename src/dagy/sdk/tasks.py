@@ -15,7 +15,7 @@ from dagy.sdk.callables import NodeMaker, definitions
 from dagy.sdk.options import TaskOptions, check_options
 from dagy.sdk.refs import FlowDefinitionError, Ref
 from dagy.sdk.tracing import Trace, current_trace
-from dagy.spec.calls import POSITIONAL, name_arguments, positional_names, sees_positions
+from dagy.spec.calls import POSITIONAL, name_arguments, positional_names, sees_positions, wants_names
 from dagy.spec.model import NodeSpec
 from dagy.spec.ports import ports_of
 from dagy.values.classes import module_of
@@ -75,7 +75,9 @@ class Task(NodeMaker, Generic[P, R]):
     def _bind(self, node: NodeSpec, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         inputs = self._inputs(args, kwargs)
         if self._sees_positions and args:
-            node.config[POSITIONAL] = list(inputs)[: len(args)]
+            listed = list(inputs)[: len(args)]
+            if tuple(listed) != self._names[: len(args)] or not wants_names(self.plain_function, listed):
+                node.config[POSITIONAL] = listed
         return inputs
 
     def _result(self, trace: Trace, node_id: str, node: NodeSpec, mapped: bool) -> Ref:

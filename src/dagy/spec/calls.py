@@ -6,6 +6,7 @@ those inputs in the setting `positional`.
 
 from __future__ import annotations
 
+import dis
 import inspect
 from collections.abc import Callable, Collection
 from contextlib import suppress
@@ -68,6 +69,18 @@ def name_arguments(function: Callable[..., Any], count: int, keywords: Collectio
             name += "_"
         named.append(name)
     return named
+
+
+def wants_names(function: Callable[..., Any], inputs: list[str]) -> bool:
+    """Whether a wrapper can find these inputs only by name, as one that reads `kwargs["user"]` does."""
+    for code in (wrapper.__code__ for wrapper in wrappers_of(function)):
+        if not code.co_flags & inspect.CO_VARARGS:
+            return code.co_argcount < len(inputs)
+        rest = code.co_varnames[code.co_argcount + code.co_kwonlyargcount]
+        uses = sum(step.argval == rest for step in dis.get_instructions(code) if "LOAD" in step.opname)
+        if uses == 1 and not code.co_argcount and any(name in code.co_consts for name in inputs):
+            return True
+    return False
 
 
 def _words(wrapper: FunctionType) -> list[Any]:
