@@ -51,6 +51,8 @@ TARGETS = (
         for name in ("growth: chain", "growth: fan", "growth: map")
     ),
     Target("engines", "growth: map of 1,000,000, peak memory", at_most=1000),
+    Target("realistic_flow", "*", ["dagy, trivial steps"], at_most=1.3),
+    Target("realistic_flow", "*", _DURABLE, at_least=10, their_workload="5-step flow"),
     Target("sw4rm_layers", "* 10,000 nodes *", ["sw4rm-sdk"], at_least=10),
     Target("flowgram_loop", "*", ["*runtime-js*"], at_least=1, ours="dagy*"),
     Target("dask_maps", "CPU-bound *", ["*1 worker"], at_least=1.7, ours="*2 workers"),

@@ -3,8 +3,6 @@
 import pytest
 
 import dagy
-from dagy.sdk.launching import Rerun
-from dagy.store.store import open_store
 
 CHAIN_STEPS = """
     def first():
@@ -27,12 +25,6 @@ outputs: {c: "${{ c }}"}
 """
 
 
-def preview(project, run, **options):
-    store = open_store(project.store)
-    verdicts = Rerun(store, store.runs.get(run.id), **options).preview()
-    return {verdict.path: (verdict.action, verdict.reason) for verdict in verdicts}
-
-
 def fail_and_fix(project):
     project.steps(CHAIN_STEPS)
     run = project.run(CHAIN)
@@ -43,7 +35,7 @@ def fail_and_fix(project):
 
 def test_a_rerun_after_a_fix_reuses_what_came_before(anywhere):
     failed = fail_and_fix(anywhere)
-    assert preview(anywhere, failed) == {
+    assert anywhere.preview(failed) == {
         "a": ("reuse", "nothing changed"),
         "b": ("run", "it failed last time"),
         "c": ("run", "it was skipped last time"),
@@ -59,7 +51,7 @@ def test_a_rerun_after_a_fix_reuses_what_came_before(anywhere):
 def test_a_rerun_runs_an_edited_node_again(anywhere):
     failed = fail_and_fix(anywhere)
     anywhere.edit("steps.py", "return 1\n", "return 2\n")
-    assert preview(anywhere, failed)["a"] == ("run", "its code changed")
+    assert anywhere.preview(failed)["a"] == ("run", "its code changed")
     assert anywhere.rerun(failed).outputs == {"c": 24}
 
 
@@ -77,7 +69,7 @@ def test_a_changed_node_with_the_same_result_spares_what_follows(project):
     run = project.rerun(fail_and_fix(project))
     project.take_calls()
     project.edit("steps.py", "return 1\n", "return int('1')\n")
-    assert preview(project, run)["b"] == ("maybe", "it is reused if a gives the same result")
+    assert project.preview(run)["b"] == ("maybe", "it is reused if a gives the same result")
 
     project.rerun(run)
 
@@ -119,7 +111,7 @@ def test_what_comes_after_a_node_that_runs_again_runs_again(project):
           other: {call: "steps:echo"}
     """)
     project.take_calls()
-    assert preview(project, run)["fill"] == ("run", "it comes after drop, which runs again")
+    assert project.preview(run)["fill"] == ("run", "it comes after drop, which runs again")
     project.rerun(run)
     assert project.calls == ["drop", "fill"]
 

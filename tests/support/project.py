@@ -7,10 +7,14 @@ import time
 from contextlib import contextmanager
 
 import dagy
+from dagy.sdk.launching import Rerun
+from dagy.store.store import open_store
 
 STEPS = """
 import asyncio, os, time
 import dagy
+from dagy.sdk.launching import Rerun
+from dagy.store.store import open_store
 
 
 def note(text=None):
@@ -98,6 +102,15 @@ class Project:
 
     def rerun(self, run, **options):
         return dagy.rerun(run.id, store=self.store, **options)
+
+    def preview(self, run, **options):
+        store = open_store(self.store)
+        verdicts = Rerun(store, store.runs.get(run.id), **options).preview()
+        return {verdict.path: (verdict.action, verdict.reason) for verdict in verdicts}
+
+    def write(self, name, text):
+        (self.folder / name).parent.mkdir(exist_ok=True)
+        (self.folder / name).write_text(textwrap.dedent(text))
 
     def signal(self, run, path, value):
         return dagy.signal(run.id, path, value, store=self.store)

@@ -5,7 +5,8 @@ import types
 
 import pytest
 
-from dagy.fingerprints.code import code_fingerprint, file_digest
+from dagy.fingerprints.code import code_fingerprint
+from dagy.values.files import file_digest
 from tests.values.kit import python
 
 PRELUDE = """

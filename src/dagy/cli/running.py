@@ -95,6 +95,9 @@ def rerun(
         str | None,
         typer.Option("--from", metavar="NODE", help="Run this node again even if nothing changed."),
     ] = None,
+    only_failed: Annotated[
+        bool, typer.Option("--only-failed", help="Keep finished results although their code has changed.")
+    ] = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Only show what would be reused, what would run, and why.")
     ] = False,
@@ -108,13 +111,14 @@ def rerun(
             flow = launching.current_flow(store, earlier).pinned()
             spec = flow.spec
         params = given_params(spec, pairs, params_file)
-        planned = launching.Rerun(store, earlier, flow, params, from_node)
+        planned = launching.Rerun(store, earlier, flow, params, from_node, only_failed=only_failed)
         if not dry_run:
             _drive(terminal, store, place, planned.start)
             return
         words = [word for pair in pairs or () for word in ("-p", pair)]
         words += ["--params", str(params_file)] if params_file else []
         words += ["--from", from_node] if from_node else []
+        words += ["--only-failed"] if only_failed else []
         command = command_line(place, "rerun", earlier.id, *words)
         show_dry_run(terminal, store, earlier, spec, planned.preview(), command)
 

@@ -109,18 +109,15 @@ class History:
             case NodeBegan(inputs=inputs):
                 past.started_at = past.started_at or at
                 past.is_container, past.wait, past.due = inputs is None, None, None
+                past.key = entry.key
                 if self.detailed and inputs is not None:
                     past.inputs = {port: self._input(given) for port, given in inputs.items()}
                     past.tries = past.tries or []
                     past.tries.append(AttemptHistory(attempt, at))
                 return
             case NodeCompleted():
-                past.outputs, past.key, past.reused, past.uses = (
-                    entry.outputs,
-                    entry.key,
-                    entry.reused,
-                    entry.uses,
-                )
+                past.outputs, past.reused, past.uses = entry.outputs, entry.reused, entry.uses
+                past.key = entry.key or past.key
                 past.error = past.wait = None
                 self.steps.pop(entry.path, None)
             case NodeRetrying():

@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any
 
 from dagy.executors.failures import in_own_store
 from dagy.executors.protocol import Call, Host
+from dagy.fingerprints.observed import reads_of
+from dagy.fingerprints.uses import PARAMETER, pack_uses, parameter_digest
+from dagy.fingerprints.watching import Watch
 from dagy.nodes.exceptions import PermanentError, Suspended
 from dagy.nodes.execution import ExecutionContext, Recorder
 from dagy.values.codec import has_blobs, pack
 
 _LARGEST_EVENT = 1 << 20
+
+READS_STEP = "\0reads"
+"""Remembered under this key is what an attempt has read since its last step."""
 
 
 class RunningAttempt(Recorder):
@@ -22,6 +28,8 @@ class RunningAttempt(Recorder):
     def __init__(self, call: Call, host: Host) -> None:
         self.call = call
         self.host = host
+        self.watch = Watch()
+        self._reads_told = 0
         self.inputs: dict[str, Any] = {}
         self.built: ExecutionContext | None = None
         self.unfinished_lines: dict[str, str] | None = None  # printed text, by stream
@@ -41,19 +49,26 @@ class RunningAttempt(Recorder):
                 node_instance_id=call.path,
                 attempt=call.attempt,
                 max_retries=work.max_retries,
-                parameters=_OnDemand(
-                    lambda name: in_own_store(run.codec.decode, run.params[name]), run.params
-                ),
-                secrets=_OnDemand(self._secret, ()),
+                parameters=_OnDemand(self._parameter, self._parameter_names),
+                secrets=_OnDemand(self._secret, tuple),
                 upstream_results=self.inputs,
                 environment=run.environment,
                 correlation_id=run.origin,
-                idempotency_key=hashlib.sha256(call.identity + call.path.encode()).hexdigest()[:32],
+                idempotency_key=hashlib.sha256(call.identity).hexdigest()[:32],
                 folder=work.folder,
                 fan_in=work.fan_in,
                 recorder=self,
             )
         return self.built
+
+    def _parameter(self, name: str) -> Any:
+        run = self.call.run
+        self.watch.note(PARAMETER, name, parameter_digest(run.params, name))
+        return in_own_store(run.codec.decode, run.params[name])
+
+    def _parameter_names(self) -> Collection[str]:
+        self.watch.note(PARAMETER, "*", parameter_digest(self.call.run.params, "*"))
+        return self.call.run.params
 
     def _secret(self, name: str) -> str:
         value = in_own_store(self.host.secret, name)
@@ -74,6 +89,9 @@ class RunningAttempt(Recorder):
         return False, None
 
     def remember(self, key: str, value: Any) -> None:
+        told, self._reads_told = self._reads_told, len(self.watch.reads)
+        if told < self._reads_told:  # A later attempt that recalls the step will not read them.
+            self.host.remember(READS_STEP, pack_uses(reads_of(self.watch, told)))
         self.host.remember(key, in_own_store(self.call.run.codec.encode, value, pickle=self.call.work.pickle))
 
     def add_usage(self, input_tokens: int, output_tokens: int) -> None:
@@ -94,18 +112,18 @@ class RunningAttempt(Recorder):
 
 
 class _OnDemand(Mapping[str, Any]):
-    def __init__(self, fetch: Callable[[str], Any], names: Iterable[str]) -> None:
+    def __init__(self, fetch: Callable[[str], Any], names: Callable[[], Collection[str]]) -> None:
         self._fetch = fetch
-        self._names = tuple(names)
+        self._names = names
 
     def __getitem__(self, name: str) -> Any:
         return self._fetch(name)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._names)
+        return iter(self._names())
 
     def __len__(self) -> int:
-        return len(self._names)
+        return len(self._names())
 
 
 current_attempt: ContextVar[RunningAttempt | None] = ContextVar("dagy_attempt", default=None)

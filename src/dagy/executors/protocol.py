@@ -69,7 +69,7 @@ class Call:
     attempt: int
     inputs: Mapping[str, Argument]
     config: Mapping[str, Argument]
-    identity: bytes  # with the path, decides the idempotency key
+    identity: bytes  # decides the idempotency key
     key: bytes = b""  # the fingerprint that decides reuse
 
 

@@ -13,6 +13,8 @@ from dagy.executors.context import RunningAttempt, current_attempt
 from dagy.executors.failures import OwnStoreError, outcome_of
 from dagy.executors.protocol import Call, Done, Failed, Host, Outcome, Work
 from dagy.executors.streams import finish_output
+from dagy.fingerprints.observed import observed
+from dagy.fingerprints.watching import current_watch
 from dagy.nodes.base import BlockingNode, FlowNode
 from dagy.nodes.exceptions import PermanentError
 from dagy.nodes.execution import ExecutionResult
@@ -41,7 +43,7 @@ def perform(call: Call, host: Host) -> Outcome:
 
         return asyncio.run(aperform(call, host))
     attempt = RunningAttempt(call, host)
-    token = current_attempt.set(attempt)
+    token, watching = current_attempt.set(attempt), current_watch.set(attempt.watch)
     try:
         node = _load(attempt)
         if node is not None:
@@ -57,6 +59,8 @@ def perform(call: Call, host: Host) -> Outcome:
     finally:
         if attempt.unfinished_lines or attempt.relay:
             finish_output(attempt)
+        attempt.watch.is_over = True
+        current_watch.reset(watching)
         current_attempt.reset(token)
 
 
@@ -65,7 +69,7 @@ async def aperform(call: Call, host: Host) -> Outcome:
     import asyncio
 
     attempt = RunningAttempt(call, host)
-    token = current_attempt.set(attempt)
+    token, watching = current_attempt.set(attempt), current_watch.set(attempt.watch)
     try:
         arguments = (*call.inputs.values(), *call.config.values())
         if all(type(argument) is bytes and not has_blobs(argument) for argument in arguments):
@@ -86,6 +90,8 @@ async def aperform(call: Call, host: Host) -> Outcome:
         return outcome_of(error, call.run.codec)
     finally:
         finish_output(attempt)
+        attempt.watch.is_over = True
+        current_watch.reset(watching)
         current_attempt.reset(token)
 
 
@@ -149,7 +155,8 @@ def _done(attempt: RunningAttempt, outputs: dict[str, Any]) -> Done:
             stored[port] = codec.encode(value, pickle=work.pickle)
         except (UnstorableValue, StoreError) as error:
             raise placed(error, f"Output '{port}'") from None
-    return Done(stored, attempt.built.commit_actions if attempt.built else ())
+    uses = observed(attempt.watch, stored.values(), codec)
+    return Done(stored, attempt.built.commit_actions if attempt.built else (), uses)
 
 
 def _failed(result: ExecutionResult, codec: Codec) -> Outcome:

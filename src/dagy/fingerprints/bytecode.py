@@ -68,7 +68,7 @@ def analyse(code: CodeType) -> Analysis:
     steps = _steps(code)
     offsets = [step.offset for step in steps]
     uses = list(_uses(code, steps, offsets))
-    imports, names = list(_imports(steps)), set(code.co_names)
+    imports, names = list(_imports(steps)), {step.argval for step in steps if step.opcode in dis.hasname}
     for inner in (analyse(constant) for constant in code.co_consts if isinstance(constant, CodeType)):
         imports += inner.imports
         names |= inner.names

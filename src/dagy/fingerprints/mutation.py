@@ -83,8 +83,8 @@ class State:
                 self.rebound.add((id(owner), name))
             if not (all_are_called or name in self.mentioned or name.startswith("__")):
                 continue
-            function = _function_of(member)
-            if function is None or not function.__code__.co_argcount:
+            function = function_of(member)
+            if function is None or not function.__code__.co_argcount or self._ignores(function):
                 continue
             takes_class = isinstance(member, classmethod)
             for use in analyse(function.__code__).changes:
@@ -97,6 +97,9 @@ class State:
                         self._note(cls, use)
                 elif name not in _CONSTRUCTORS:
                     self._note(owner, use)
+
+    def _ignores(self, function: FunctionType) -> bool:
+        return False
 
     def _note(self, value: Any, use: Use) -> None:
         path = use.path
@@ -115,7 +118,20 @@ class State:
             self.changed.add(id(value))
 
 
-def _function_of(member: Any) -> FunctionType | None:
+class RunningState(State):
+    """Leaves out what is changed only as classes are defined, such as a registry of subclasses."""
+
+    def _ignores(self, function: FunctionType) -> bool:
+        return defines_classes(function)
+
+
+def defines_classes(function: FunctionType) -> bool:
+    code = function.__code__
+    of_metaclass = code.co_name in ("__new__", "__init__") and "bases" in parameters(code)
+    return of_metaclass or code.co_name in ("__init_subclass__", "__set_name__")
+
+
+def function_of(member: Any) -> FunctionType | None:
     if isinstance(member, property):
         member = member.fget
     elif isinstance(member, classmethod):

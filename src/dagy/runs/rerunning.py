@@ -9,7 +9,7 @@ from typing import Any
 
 from dagy.engine.plan.definitions import as_found_today
 from dagy.engine.plan.model import Plan
-from dagy.engine.reuse.keys import check_from_node
+from dagy.engine.reuse.renewals import check_from_node
 from dagy.errors import DagyError
 from dagy.runs.drafts import Draft, RunMaker
 from dagy.runs.errors import Refused
@@ -18,7 +18,12 @@ from dagy.store.store import Store
 
 
 def draft_rerun(
-    maker: RunMaker, plan: Plan, earlier: RunRow, params: Mapping[str, Any], from_node: str | None
+    maker: RunMaker,
+    plan: Plan,
+    earlier: RunRow,
+    params: Mapping[str, Any],
+    from_node: str | None,
+    only_failed: bool = False,
 ) -> Draft:
     store, before = maker.store, earlier.meta
     if from_node is not None:
@@ -39,6 +44,7 @@ def draft_rerun(
             trigger=before.trigger,
             scheduled_at=before.scheduled_at,
             executor=maker.meta.executor or before.executor,
+            only_failed=only_failed,
             origin=before.origin or earlier.id,
             # What an unfinished rerun never got to is still to be had from the runs before it.
             reuses=[earlier.id, *(() if earlier.state is RunState.COMPLETED else before.reuses)],

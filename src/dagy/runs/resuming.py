@@ -5,12 +5,9 @@ from __future__ import annotations
 import time
 from typing import Any
 
-from dagy.engine.history import History
-from dagy.engine.paths import address_of
 from dagy.engine.plan.compiler import compile_plan
 from dagy.engine.plan.definitions import recorded_flow
 from dagy.engine.plan.model import Plan
-from dagy.engine.reuse.keys import CODE, CodeDigests
 from dagy.runs.errors import Conflict
 from dagy.runs.listeners import tell_workers
 from dagy.spec.expressions.templates import ExpressionError, parse_config, references
@@ -83,7 +80,7 @@ def _refresh(spec: FlowSpec, today: FlowSpec) -> None:
         newer = current.get(address)
         if newer is None or newer.type != node.type:
             continue
-        if _reads(newer) == _reads(node):
+        if config_reads(newer) == config_reads(node):
             node.config = newer.config
         for name in _TODAYS:
             setattr(node, name, getattr(newer, name))
@@ -96,7 +93,7 @@ def _copy_annotations(spec: FlowSpec, today: FlowSpec) -> None:
         spec.params[name].annotation = today.params[name].annotation
 
 
-def _reads(node: NodeSpec) -> Any:
+def config_reads(node: NodeSpec) -> Any:
     """The part of a node's config that is wiring."""
     try:
         return {
@@ -111,19 +108,9 @@ def has_same_wiring(one: FlowSpec, other: FlowSpec) -> bool:
 
 
 def _wiring(spec: FlowSpec) -> Any:
-    def of(node: NodeSpec) -> Any:
-        settings = [write_setting(value) for name in _WIRING if (value := getattr(node, name)) is not UNSET]
-        return node.type, tuple(node.after), tuple(node.after_any), settings
-
-    return write_setting(spec.outputs), {address: of(node) for address, node, _ in spec.walk()}
+    return write_setting(spec.outputs), {address: wiring_of(node) for address, node, _ in spec.walk()}
 
 
-def changed_nodes(store: Store, run: RunRow, plan: Plan) -> list[str]:
-    """The finished nodes, without their indexes, whose code is no longer what made their results."""
-    codes = CodeDigests(plan)
-    changed: dict[str, None] = {}
-    for path, past in History().add(store.runs.read(run)).nodes.items():
-        node = plan.nodes.get(address_of(path)) if past.outputs is not None and past.key else None
-        if node is not None and past.key[CODE] != codes[node.code]:
-            changed[node.address] = None
-    return list(changed)
+def wiring_of(node: NodeSpec) -> Any:
+    settings = [write_setting(value) for name in _WIRING if (value := getattr(node, name)) is not UNSET]
+    return node.type, tuple(node.after), tuple(node.after_any), settings

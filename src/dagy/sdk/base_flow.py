@@ -8,19 +8,44 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from dagy.engine.plan.model import Plan
-from dagy.fingerprints.code import code_fingerprint
+from dagy.fingerprints.code import Fingerprints
 from dagy.nodes.registry import node_registry
 from dagy.sdk.callables import definitions
 from dagy.sdk.graphs import Graph, trace_flow
 from dagy.sdk.options import FlowOptions
 from dagy.sdk.staleness import reads_outside
+from dagy.sdk.tasks import Task
 from dagy.spec.model import FlowSpec
+
+
+class _Stamp:
+    """Tells whether a flow function, or anything but a task's code that it uses, has changed."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self._defined = definitions.count, node_registry.replacements
+        self._prints = Fingerprints(_task_identity)
+        self._digest = self._prints.of(function).digest
+
+    def holds(self) -> bool:
+        if self._defined != (definitions.count, node_registry.replacements):
+            return False
+        if not self._prints.hold():
+            prints = Fingerprints(_task_identity)
+            if prints.of(self._function).digest != self._digest:
+                return False
+            self._prints = prints
+        return True
+
+
+def _task_identity(value: object) -> int | None:
+    return id(value) if issubclass(type(value), Task) else None
 
 
 @dataclass(slots=True)
 class _Traced:
     graph: Graph
-    stamp: object  # of the code that gave it
+    stamp: _Stamp  # of the code that gave it
     reads_outside: bool | None = None  # not worked out for a flow that is used only once
 
 
@@ -74,19 +99,15 @@ class BaseFlow:
     def _traced(self, *, to_use: bool) -> Graph:
         function, last = self.function, self._last[0]  # read once, as other threads trace too
         assert function is not None
-        is_current = last is not None and last.stamp == _stamp(function)
+        is_current = last is not None and last.stamp.holds()
         if last is not None and is_current:
             if to_use and last.reads_outside is None:
                 last.reads_outside = reads_outside(function)
             if not (to_use and last.reads_outside):
                 return last.graph
         graph = self._build(function)
-        self._last[0] = _Traced(graph, _stamp(function), True if is_current else None)
+        self._last[0] = _Traced(graph, _Stamp(function), True if is_current else None)
         return graph
 
     def _build(self, function: Callable[..., Any]) -> Graph:
         return trace_flow(function, self.settings)
-
-
-def _stamp(function: Callable[..., Any]) -> object:
-    return definitions.count, node_registry.replacements, code_fingerprint(function)

@@ -14,10 +14,10 @@ from dagy.engine.runtime.options import Options
 from dagy.engine.runtime.supervisor import drive
 from dagy.executors.context import current_attempt
 from dagy.runs.drafts import Draft, RunMaker, store_run
+from dagy.runs.edits import edits_since
 from dagy.runs.errors import Conflict
 from dagy.runs.rerunning import check_can_rerun, draft_rerun
 from dagy.runs.resuming import (
-    changed_nodes,
     claim_to_resume,
     has_same_wiring,
     plan_to_continue,
@@ -27,6 +27,7 @@ from dagy.runs.signals import send_signal
 from dagy.runs.views import Run
 from dagy.sdk.base_flow import BaseFlow
 from dagy.sdk.loading import flow_today, remember, source_of
+from dagy.spec.model import FlowSpec
 from dagy.spec.params import bind_params
 from dagy.store.run_meta import DEFAULT_ENVIRONMENT, RunMeta
 from dagy.store.runs import Claim, RunBusy, RunRow, RunState
@@ -75,23 +76,19 @@ def resume(
     if run.meta.needs_server:
         queue_to_resume(store, run)
         return _left_for_server(store, run)
-    plan = _plan_today(store, run, flow)
-    changed = changed_nodes(store, run, plan)
+    today = _spec_today(store, run, flow)
+    plan = plan_to_continue(store, run, today)
+    edits = edits_since(store, run, plan, today)
     claim = claim_to_resume(store, run)
     if claim is None:
         return Run(store, store.runs.get(run.id))
-    if changed:
-        _log.warning(
-            "The code of %s has changed since, but its finished results are kept. "
-            "`dagy rerun %s` computes them again.",
-            ", ".join(changed),
-            run.id,
-        )
+    for warning in edits.warnings(run.id):
+        _log.warning("%s", warning)
     if meta is not None:
         claim.run.meta.executor = meta.executor or claim.run.meta.executor
         claim.run.meta.no_cache |= meta.no_cache
     result = _driven(store, claim, plan, options)
-    result.changed = changed
+    result.changed = edits.code + edits.config
     return result
 
 
@@ -102,15 +99,15 @@ def answer(store: Store, run: RunRow, path: str, value: Any, options: Options) -
         return _left_for_server(store, run)
     with suppress(RunBusy):
         if not store.runs.get(run.id).has_live_owner:
-            plan = _plan_today(store, run, None)
+            plan = plan_to_continue(store, run, _spec_today(store, run, None))
             if claim := store.runs.claim(run.id):
                 return _driven(store, claim, plan, options)
     return Run(store, store.runs.get(run.id))
 
 
-def _plan_today(store: Store, run: RunRow, flow: BaseFlow | None) -> Plan:
+def _spec_today(store: Store, run: RunRow, flow: BaseFlow | None) -> FlowSpec | None:
     flow = flow or flow_today(as_found_today(store, run))
-    return plan_to_continue(store, run, flow.graph().spec if flow else None)
+    return flow.graph().spec if flow else None
 
 
 def _driven(store: Store, claim: Claim, plan: Plan, options: Options) -> Run:
@@ -134,12 +131,13 @@ class Rerun:
         params: Mapping[str, Any] | None = None,
         from_node: str | None = None,
         meta: RunMeta | None = None,
+        only_failed: bool = False,
     ) -> None:
         self._store, self._earlier = store, earlier
         self._flow = flow or current_flow(store, earlier)
         self._plan = self._flow.compiled()
         maker = maker_of(store, self._flow, self._plan, meta)
-        self._draft = draft_rerun(maker, self._plan, earlier, params or {}, from_node)
+        self._draft = draft_rerun(maker, self._plan, earlier, params or {}, from_node, only_failed)
 
     def preview(self) -> list[Verdict]:
         return preview(self._store, self._draft.run, self._plan)

@@ -134,12 +134,18 @@ def rerun(
     params: Mapping[str, Any] | None = None,
     from_node: str | None = None,
     *,
+    only_failed: bool = False,
     store: StoreAddress = None,
 ) -> Run:
-    """Run the flow as it is now, reusing each result whose code, config and inputs are the same."""
+    """Run the flow as it is now, reusing each result whose code, config and inputs are the same.
+
+    With `only_failed`, finished results are kept although their code has changed.
+    """
     opened = _store_to_run_in(store)
     chosen = None if flow is None else as_flow(flow)
-    return launching.Rerun(opened, opened.runs.get(run_id), chosen, params, from_node).start(Options())
+    return launching.Rerun(
+        opened, opened.runs.get(run_id), chosen, params, from_node, only_failed=only_failed
+    ).start(Options())
 
 
 def signal(run_id: str, node_path: str, value: Any, *, store: StoreAddress = None) -> Run:

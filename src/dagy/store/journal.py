@@ -73,8 +73,15 @@ class NodeBegan(NodeChanged, kinds="running"):
     __slots__ = ()
     inputs: Mapping[str, Any] | None = _part(4)  # None for a loop or a sub-flow
 
-    def __new__(cls, path: str, attempt: int, at: float, inputs: Mapping[str, Any] | None) -> Self:
-        return _new(cls, ("running", path, attempt, at, inputs))
+    def __new__(
+        cls, path: str, attempt: int, at: float, inputs: Mapping[str, Any] | None, key: bytes = b""
+    ) -> Self:
+        return _new(cls, ("running", path, attempt, at, inputs, key))
+
+    @property
+    def key(self) -> bytes:
+        """The fingerprint that decides reuse. It follows the detail, which has no room for it."""
+        return self[5] if len(self) > 5 else b""
 
     def values(self) -> Iterable[bytes]:
         for given in (self.inputs or {}).values():
@@ -109,7 +116,7 @@ class NodeWaiting(NodeChanged, kinds="waiting"):
 class NodeCompleted(NodeChanged, kinds="completed"):
     __slots__ = ()
     outputs: Mapping[str, bytes] = _detail(0)
-    key: bytes = _detail(1)  # the fingerprint that decides reuse
+    key: bytes = _detail(1)  # nothing if it is the one that it began with
     reused: bool = _detail(2)
     uses: bytes = _detail(3, b"")  # what the attempt was seen to depend on
 

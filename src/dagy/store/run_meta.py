@@ -57,6 +57,7 @@ class RunMeta:
     origin: str | None = None  # the first run of its chain
     renewals: Sequence[Sequence[str]] = ()  # each `--from`, as [node path, run id]
     reuses: Sequence[str] = ()  # the runs whose results it takes
+    only_failed: bool = False  # it keeps them although their code has changed
 
     # Of a SW4RM workflow: the format of its checkpoints, and the seconds between them.
     workflow_checkpoints: int | None = None

@@ -59,6 +59,7 @@ def adopt(classes: dict[str, type], ask: Callable[[str], type | None] | None = N
 
 def find(name: str, is_kind: Callable[[type], bool], fits: Callable[[type], bool]) -> type | None:
     """The class of that name and kind. Among several, `fits` tells those with the stored fields."""
+    sys.audit("dagy.find_class", name)  # A result rests on the classes of the values that it was given.
     current = _in_module(name)
     adopted, ask = _adopted, _ask
     if current is None and name not in adopted and "[" not in name and ask and (sent := ask(name)):

@@ -140,11 +140,12 @@ class Codec:
 
     def content_digest(self, data: bytes) -> bytes:
         """A fingerprint of the value and of what each `Path` in it holds now."""
-        digest = hashlib.sha256(data)
-        if EXTENSION_BYTE in data and wire.PATH_SIGNATURE.search(data):
-            for path in self._storage.paths(data):
-                digest.update(file_digest(path))
-        return digest.digest()
+        return hashlib.sha256(b"".join([data, *map(file_digest, self.paths(data))])).digest()
+
+    def paths(self, data: bytes) -> Iterator[str]:
+        """The text of each `Path` in an encoded value."""
+        has_paths = EXTENSION_BYTE in data and wire.PATH_SIGNATURE.search(data)
+        return self._storage.paths(data) if has_paths else iter(())
 
 
 def _items(value: Any) -> Any:

@@ -94,10 +94,10 @@ class Decisions:
 
     # Events.
 
-    def began(self, job: Job, inputs: dict[str, Any]) -> None:
+    def began(self, job: Job, inputs: dict[str, Any], key: bytes) -> None:
         job.attempt += 1
         job.running = True
-        self.commands.append(NodeBegan(job.path, job.attempt, self.now, inputs))
+        self.commands.append(NodeBegan(job.path, job.attempt, self.now, inputs, key))
 
     def ended(self, job: Job, outcome: Outcome, key: bytes, reused: bool) -> None:
         had_begun, job.running = job.running, False

@@ -52,7 +52,7 @@ class Machine:
         commands: list[Command] = []
         decisions.now, decisions.commands = now, commands
         if type(event) is Began:
-            decisions.began(event.job, event.inputs)
+            decisions.began(event.job, event.inputs, event.key)
         elif type(event) is Ended:
             decisions.ended(event.job, event.outcome, event.key, event.reused)
         elif type(event) is TimerFired:

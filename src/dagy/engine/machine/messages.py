@@ -58,6 +58,7 @@ class Started:
 class Began:
     job: Job
     inputs: dict[str, Any]  # as the journal keeps them
+    key: bytes = b""
 
 
 @dataclass(slots=True)
@@ -68,6 +69,7 @@ class Ended:
     outcome: Outcome
     key: bytes = b""
     reused: bool = False
+    record: tuple[bytes, ...] = ()  # of what a reused result rests on
 
 
 @dataclass(slots=True)

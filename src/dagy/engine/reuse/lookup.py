@@ -2,123 +2,270 @@
 
 from __future__ import annotations
 
-import threading
-from collections import Counter
+from collections.abc import Mapping
 from itertools import takewhile
+from typing import NamedTuple
 
-from dagy.engine.history import History
+from dagy.engine.history import History, NodeHistory
 from dagy.engine.machine.scopes import Job
-from dagy.engine.paths import address_of
-from dagy.engine.plan.bindings import Outputs
-from dagy.engine.reuse.keys import CODE, CONFIG, CONTENT, INPUTS, RENEWAL
+from dagy.engine.plan.model import Plan
+from dagy.engine.reuse.codes import Codes, NodeCode
+from dagy.engine.reuse.evidence import Evidence, changed_names, uses_in, without_names
+from dagy.engine.reuse.keys import (
+    CODE,
+    CONFIG,
+    CONTENT,
+    FUNCTION,
+    INPUTS,
+    NO_RENEWAL,
+    ORDER,
+    renewal_of,
+    seat_of,
+    widened,
+)
+from dagy.engine.reuse.pairing import EarlierCall, Pairing
+from dagy.engine.reuse.records import Record
+from dagy.engine.reuse.renewals import Renewal
+from dagy.engine.reuse.steps import is_step_of, step_reads
+from dagy.executors.protocol import Call, RunFacts
+from dagy.fingerprints.observed import classes_in
+from dagy.fingerprints.uses import PARAMETER, PRESENT, PRODUCT, UNKNOWN
 from dagy.nodes.execution import NodeState
 from dagy.store.runs import RunRow
 from dagy.store.store import Store
+from dagy.values.codec import pack, unpack
 
 _OUTCOMES = {
     NodeState.FAILED: "it failed",
     NodeState.TIMED_OUT: "it timed out",
     NodeState.SKIPPED: "it was skipped",
 }
+_RECORD_PORT = "\0"  # among a cache entry's outputs
+_NEVER_OVERLOOKED = frozenset({PARAMETER, PRODUCT, PRESENT})  # even by `--only-failed`
+_MOST_NAMED = 3
+
+
+class Found(NamedTuple):
+    outputs: Mapping[str, bytes]
+    key: bytes
+    record: Record
+    reason: str
+
+
+class _Standing(NamedTuple):
+    """How a job of a rerun relates to the runs before it."""
+
+    earlier: EarlierCall | None
+    renewal: bytes
+    seat: str
+    is_renewed: bool = False
 
 
 class Reuse:
-    def __init__(self, store: Store, run: RunRow, own: History) -> None:
-        self._cache = store.cache
-        self._org = run.org
-        self._reads_cache = not run.meta.no_cache
-        earlier = list(takewhile(bool, map(store.runs.find, run.meta.reuses)))
-        histories = (History().add(store.runs.read(row)) for row in earlier if row)
-        self.has_earlier = bool(earlier)
-        self._earlier = next(histories, History())
-        self._inherited: set[tuple[str, bytes]] = set()
-        for older in histories:
-            self._inherit(older)
+    def __init__(
+        self,
+        store: Store,
+        run: RunRow,
+        plan: Plan,
+        facts: RunFacts,
+        own: History,
+        *,
+        previewing: bool = False,
+    ) -> None:
+        self.codes = Codes.today(plan)
+        self.evidence = Evidence(self.codes, facts.params)
+        self.is_rerun = bool(run.meta.reuses)
+        self._cache, self._run, self._facts, self._own = store.cache, run, facts, own
+        self._previewing = previewing
+        if self.is_rerun:
+            self._renewals = [Renewal(plan, path, run_id) for path, run_id in run.meta.renewals]
+            rows = filter(None, takewhile(bool, map(store.runs.find, run.meta.reuses)))
+            runs = ((History().add(store.runs.read(row)), len(row.meta.renewals)) for row in rows)
+            self._pairing = Pairing(runs, own, self.codes)
+            self._standings: dict[str, _Standing] = {}
 
-        # An item that has moved in its list is found by its key, if no other item had that key.
-        results = [
-            ((address_of(path), past.key), past.outputs)
-            for path, past in self._earlier.nodes.items()
-            if past.outputs is not None and past.key
-        ]
-        counts = Counter(name for name, _ in results)
-        self._unique = {name: outputs for name, outputs in results if counts[name] == 1}
-        self._taken = {(address_of(path), past.key) for path, past in own.nodes.items() if past.reused}
-        self._lock = threading.Lock()
+    def find(self, job: Job, call: Call) -> Found | str:
+        """A result, or why there is none. In a rerun this also gives the call its idempotency key."""
+        code, earlier, why_not = self.codes.of(job.node), None, ""
+        if self.is_rerun:
+            standing = self._seat(job, call, code)
+            earlier = standing.earlier
+            why_not = self._obstacle(job, call.key, code, standing) or ""
+            if earlier is not None and not why_not:
+                return self._from_earlier(job, call, code, earlier)
+        if job.node.cache and job.node.reuse and not self._run.meta.no_cache and not renewal_of(call.key):
+            # The release recorded less, so its entry must not overrule a change that has been seen.
+            may_be_released = earlier is None or earlier.past.outputs is None
+            return self._from_cache(call, code, may_be_released) or why_not
+        return why_not
 
-    def _inherit(self, older: History) -> None:
-        """Take an older run's word for the nodes that no later one attempted."""
-        nodes = self._earlier.nodes
-        known = {(address_of(path), past.key) for path, past in nodes.items()}
-        for path, past in older.nodes.items():
-            name, later = (address_of(path), past.key), nodes.get(path)
-            is_untouched = later is None or not (later.attempts or later.reused)
-            if is_untouched and (past.attempts or past.reused) and not (past.key and name in known):
-                nodes[path] = past
-                self._inherited.add(name)
+    def _seat(self, job: Job, call: Call, code: NodeCode) -> _Standing:
+        if (standing := self._standings.get(job.path)) is None:
+            standing = self._standings[job.path] = self._standing(job, call.key, code)
+        origin, seat = self._facts.origin.encode(), standing.seat.encode(errors="surrogatepass")
+        arguments = call.identity[len(origin) :].removesuffix(job.path.encode(errors="surrogatepass"))
+        call.identity = origin + standing.renewal + arguments + seat
+        if standing.renewal or standing.seat != job.path:
+            call.key += (standing.renewal or NO_RENEWAL) + (seat if standing.seat != job.path else b"")
+        return standing
 
-    def find(self, job: Job, key: bytes) -> Outputs | None:
-        outputs = self.from_earlier_run(job, key)
-        if outputs is None and self.may_read_cache(job, key):
-            return self._cache.get(self._org, key[CONTENT])
-        return outputs
+    def _standing(self, job: Job, key: bytes, code: NodeCode) -> _Standing:
+        pairing, path = self._pairing, job.path
+        covering = [number for number, renewal in enumerate(self._renewals) if renewal.covers(job)]
+        mark = self._renewals[covering[-1]].mark if covering else b""
+        if (begun := self._own.nodes.get(path)) and begun.key:  # before this run was interrupted
+            was = widened(begun.key)
+            earlier = pairing.with_identity(was, path)
+            is_renewed = earlier is not None and renewal_of(earlier.key) != renewal_of(was)
+            return _Standing(earlier, renewal_of(was), seat_of(was, path), is_renewed)
+        if (earlier := None if begun and begun.attempts else pairing.take(path, key, code)) is None:
+            is_free = (begun and begun.attempts) or not pairing.has_seat(key, path)
+            seat = path if is_free else f"{path}#{self._run.id}"
+            return _Standing(
+                None, mark, seat, bool(covering) and self._renewals[covering[-1]].run_id == self._run.id
+            )
+        is_renewed = bool(covering) and covering[-1] >= earlier.renewals
+        mark = mark if is_renewed else renewal_of(earlier.key)
+        return _Standing(earlier, mark, seat_of(earlier.key, earlier.path), is_renewed)
 
-    def from_earlier_run(self, job: Job, key: bytes) -> Outputs | None:
-        if not self.has_earlier or not job.node.reuse or job.stale is not None:
-            return None
-        name = job.node.address, key
-        if name in self._inherited and _is_ordered(job):
-            return None  # what it comes after may have run again since
-        if name in self._unique:
-            with self._lock:  # one earlier side effect cannot stand for two
-                first = name not in self._taken
-                self._taken.add(name)
-            return self._unique[name] if first else None
-        past = self._earlier.nodes.get(job.path)
-        return past.outputs if past is not None and past.key == key else None
+    def _obstacle(self, job: Job, key: bytes, code: NodeCode, standing: _Standing) -> str | None:
+        earlier = standing.earlier
+        if standing.is_renewed:
+            return "--from asks for it"
+        if earlier is None:
+            past = self._pairing.nodes.get(job.path)
+            if reason := self._unusable(job, past):
+                return reason
+            assert past is not None
+            return self._differences(widened(past.key), (), key, code) or "another call took its result"
+        outputs = earlier.past.outputs
+        if reason := self._unusable(job, earlier.past):
+            return reason
+        if reason := self._differences(earlier.key, earlier.record, key, code):
+            return reason
+        if job.stale:
+            return f"it comes after {job.stale}, which runs again"
+        if earlier.is_inherited and any(key[ORDER]):
+            return "it did not run last time"  # and what it comes after may have run again since
+        return self._facts.codec.loss((outputs or {}).values())
 
-    def may_read_cache(self, job: Job, key: bytes) -> bool:
-        return job.node.cache and job.node.reuse and self._reads_cache and not key[RENEWAL]
-
-    def is_cached(self, job: Job, key: bytes) -> bool:
-        return self.may_read_cache(job, key) and self._cache.has(self._org, key[CONTENT])
-
-    def keep(self, key: bytes, outputs: dict[str, bytes]) -> None:
-        self._cache.put(self._org, key[CONTENT], outputs)
-
-    def earlier_step(self, job: Job, key: str, identity: bytes) -> bytes | None:
-        """A `context.step` that the node got through in the earlier run, before it stopped."""
-        recorded = self._earlier.steps.get(job.path, {}).get(key)
-        usable = recorded is not None and recorded[0] == identity and job.node.reuse and job.stale is None
-        return recorded[1] if recorded and usable else None
-
-    def certain_change(self, job: Job, code: bytes | None) -> str | None:
-        """Why the earlier result is of no use whatever the inputs are, if that is so."""
-        past = self._earlier.nodes.get(job.path)
-        if not job.node.reuse:
+    def _unusable(self, job: Job, past: NodeHistory | None) -> str | None:
+        outputs = past.outputs if past else None
+        if not job.node.reuse and not (self._run.meta.only_failed and outputs is not None):
             return "it has `reuse: false`"
         if past is None:
             return "it has not run before"
-        if past.outputs is None:
-            return f"{_OUTCOMES.get(past.state, 'it did not finish')} last time"
-        return "its code changed" if code is not None and past.key[CODE] != code else None
+        return f"{_OUTCOMES.get(past.state, 'it did not finish')} last time" if outputs is None else None
 
-    def why_not(self, job: Job, key: bytes, renewed: bytes) -> str:
-        """Why the earlier run has no result for the job. `renewed` marks this rerun's own `--from`."""
-        if renewed and key[RENEWAL] == renewed:
-            return "--from asks for it"
-        if reason := self.certain_change(job, None):
-            return reason
-        was, pieces = self._earlier.nodes[job.path].key, {"code": CODE, "config": CONFIG, "inputs": INPUTS}
-        if changed := [name for name, piece in pieces.items() if was[piece] != key[piece]]:
-            return f"its {' and '.join(changed)} changed"
-        if job.stale:
-            return f"it comes after {job.stale}, which runs again"
-        if (job.node.address, key) in self._inherited and _is_ordered(job):
-            return "it did not run last time"
-        return "another item took its result"
+    def _differences(self, was: bytes, record: Record, key: bytes, code: NodeCode) -> str | None:
+        """`key` may stop after its code, if the job's arguments are not known yet."""
+        names, only_failed = [], self._run.meta.only_failed
+        if not only_failed and not code.made(was):
+            names = changed_names(record, uses_in(b"".join(code.record))) or ["its code"]
+        pieces = {"its config": CONFIG, "its inputs": INPUTS}
+        names += [name for name, piece in pieces.items() if key[piece] and was[piece] != key[piece]]
+        reasons = [f"{_listed(names)} changed"] if names else []
+        if not reasons or self._previewing:
+            changes = self.evidence.changes(code, record, _NEVER_OVERLOOKED if only_failed else None)
+            reasons += [
+                reason for reason in dict.fromkeys(changes) if reason.removesuffix(" changed") not in names
+            ]
+        return "; ".join(reasons[:_MOST_NAMED]) or None
+
+    def _from_earlier(self, job: Job, call: Call, code: NodeCode, earlier: EarlierCall) -> Found:
+        outputs, key = earlier.past.outputs or {}, call.key
+        if not code.made(earlier.key):
+            # It keeps the mark of the code that made it, so that a later rerun is not misled.
+            key = (
+                earlier.key[CODE]
+                + key[CODE.stop : FUNCTION.start]
+                + earlier.key[FUNCTION]
+                + key[FUNCTION.stop :]
+            )
+            return Found(outputs, key, earlier.record, "--only-failed keeps it")
+        record = earlier.record
+        if earlier.key[CODE] != code.digest:
+            record = self._adopt(call, code, outputs, job.node.cache)
+        is_overlooked = (
+            self._previewing and self._run.meta.only_failed and any(self.evidence.changes(code, record))
+        )
+        return Found(outputs, key, record, "--only-failed keeps it" if is_overlooked else "nothing changed")
+
+    def _adopt(self, call: Call, code: NodeCode, outputs: Mapping[str, bytes], is_cached: bool) -> Record:
+        """From now on, a result of the release rests on all that its code can be seen to use today."""
+        record = self.evidence.record(code, classes_in(call.inputs.values(), self._facts.codec))
+        if is_cached and not self._previewing:
+            self.keep(code, call.key, outputs, record, replaces_released=True)
+        return record
+
+    def _from_cache(self, call: Call, code: NodeCode, may_be_released: bool) -> Found | None:
+        org, content = self._run.org, call.key[CONTENT]
+        outputs = self._cache.get(org, content)
+        if was_released := outputs is None and may_be_released:
+            outputs = self._cache.get(org, code.released + content[CODE.stop :])
+        if outputs is None:
+            return None
+        record = (*code.record, *([unpack(outputs.pop(_RECORD_PORT))] if _RECORD_PORT in outputs else ()))
+        if any(self.evidence.changes(code, record)) or self._facts.codec.loss(outputs.values()):
+            return None
+        if was_released:
+            record = self._adopt(call, code, outputs, True)
+        return Found(outputs, call.key, record, "it is in the cache")
+
+    def keep(
+        self,
+        code: NodeCode,
+        key: bytes,
+        outputs: Mapping[str, bytes],
+        record: Record,
+        replaces_released: bool = False,
+    ) -> None:
+        if any(use.kind == UNKNOWN for part in record for use in uses_in(part)):
+            return
+        checked = without_names(record)
+        self._cache.put(
+            self._run.org, key[CONTENT], {**outputs, **({_RECORD_PORT: pack(checked)} if checked else {})}
+        )
+        if replaces_released or self._run.meta.no_cache:
+            self._cache.remove(self._run.org, code.released + key[CODE.stop : CONTENT.stop])
+
+    def earlier_steps(self, job: Job, call: Call) -> Mapping[str, tuple[bytes, bytes]]:
+        """The `context.step`s that the job got through in the earlier run, before it stopped."""
+        standing = self._standings.get(job.path) if self.is_rerun else None
+        if standing is None or not job.node.reuse or job.stale is not None:
+            return {}
+        code, earlier = self.codes.of(job.node), standing.earlier
+        steps = earlier.steps if earlier else self._pairing.steps.get(job.path, {})
+        steps = {
+            name: step
+            for name, step in steps.items()
+            if is_step_of(step[0], call) and step[0][CODE] in (code.digest, code.released)
+        }
+        has_changed = any(self.evidence.changes(code, step_reads(steps)))
+        return {} if has_changed or (earlier and earlier.key[INPUTS] != call.key[INPUTS]) else steps
+
+    def certain_change(self, job: Job) -> str | None:
+        """Why an earlier result is of no use to a job whose arguments are not known yet, if that is so."""
+        past, earlier = self._pairing.nodes.get(job.path), self._pairing.at.get(job.path)
+        if job.node.work is not None and job.node.reuse:
+            code = self.codes.of(job.node)
+            if earlier and earlier.past.outputs is not None and self._pairing.is_of(earlier, job.node):
+                return self._differences(earlier.key, earlier.record, code.digest, code)
+            if self._pairing.has_results_elsewhere(job.node):
+                return None
+        return self._unusable(job, past)
+
+    def is_renewed(self, job: Job) -> bool:
+        """By this run's own `--from`."""
+        return any(renewal.run_id == self._run.id and renewal.covers(job) for renewal in self._renewals)
 
 
-def _is_ordered(job: Job) -> bool:
-    around = (scope.container.job.node for scope in job.scope.lineage() if scope.container)
-    return any(node.after or node.after_any for node in (job.node, *around))
+def _listed(names: list[str]) -> str:
+    if len(names) > _MOST_NAMED + 1:
+        names = [*names[:_MOST_NAMED], f"{len(names) - _MOST_NAMED} more"]
+    text = f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else names[0]
+    return (
+        text.replace(" and its ", " and ").replace(", its ", ", ")
+        if all(n.startswith("its ") for n in names)
+        else text
+    )

@@ -12,8 +12,8 @@ from dagy.engine.machine.machine import Machine
 from dagy.engine.machine.messages import Command, Ended, Evaluated, Evaluation, Started, evaluated
 from dagy.engine.machine.scopes import Job, Scope
 from dagy.engine.plan.model import Plan, PlanNode
-from dagy.engine.reuse.keys import Preparer, Renewal
-from dagy.engine.reuse.lookup import Reuse
+from dagy.engine.reuse.lookup import Found, Reuse
+from dagy.engine.reuse.preparing import Preparer
 from dagy.engine.run_facts import facts_of
 from dagy.executors.protocol import Done, Waiting
 from dagy.store.journal import NodeFailed, NodeSkipped
@@ -39,11 +39,9 @@ def preview(store: Store, run: RunRow, plan: Plan) -> list[Verdict]:
 class _Preview:
     def __init__(self, store: Store, run: RunRow, plan: Plan) -> None:
         facts, values = facts_of(store, run, plan)
-        renewals = run.meta.renewals
         self._machine = Machine(plan, run.params, values, {}, is_rerun=True, previewing=True)
-        self._preparer = Preparer(plan, facts, values.secrets, renewals)
-        self._reuse = Reuse(store, run, History())
-        self._renewal = next((Renewal(plan, path, of) for path, of in renewals if of == run.id), None)
+        self._reuse = Reuse(store, run, plan, facts, History(), previewing=True)
+        self._preparer = Preparer(self._reuse.codes, facts, values.secrets)
         self._executor = default_executor(run, plan)
         self._values = values
         self._found: dict[str, Verdict] = {}
@@ -74,26 +72,17 @@ class _Preview:
         self._found[path] = Verdict(path, action, reason)
 
     def _judge(self, job: Job) -> Ended:
-        outputs = None
         try:
-            key = self._preparer.prepare(job, remote=executor_of(job, self._executor) != "local").key
+            call = self._preparer.prepare(job, remote=executor_of(job, self._executor) != "local")
         except Exception as error:
-            self._note(job.path, "run", f"it will fail: {self._values.codec.masker.mask(str(error))}")
+            found: Found | str = f"it will fail: {error}"
         else:
-            if (outputs := self._reuse.from_earlier_run(job, key)) is not None:
-                self._note(job.path, "reuse", "nothing changed")
-            elif self._reuse.is_cached(job, key) and (outputs := self._reuse.find(job, key)) is not None:
-                self._note(job.path, "reuse", "it is in the cache")
-            else:
-                self._note(
-                    job.path,
-                    "run",
-                    self._reuse.why_not(job, key, self._renewal.mark if self._renewal else b""),
-                )
-        # Left waiting, a job holds up just what depends on it.
-        return Ended(
-            job, Waiting("budget", None, NULL) if outputs is None else Done(dict(outputs)), reused=True
-        )
+            found = self._reuse.find(job, call)
+        if isinstance(found, Found):
+            self._note(job.path, "reuse", found.reason)
+            return Ended(job, Done(dict(found.outputs)), reused=True)
+        self._note(job.path, "run", self._values.codec.masker.mask(found))
+        return Ended(job, Waiting("budget", None, NULL), reused=True)  # so it holds up what depends on it
 
     def _judge_undecided(self, scope: Scope) -> None:
         nodes, waits_for = scope.block.nodes, list(scope.waits_for)
@@ -110,11 +99,11 @@ class _Preview:
         open_ = [scope.prefix + nodes[i].name for i in sorted(node.upstream) if scope.results[i] is None]
         ordered = [scope.prefix + nodes[edge.source].name for edge in node.after if not edge.up]
         again = [path for path in ordered if path in self._found and self._found[path].action == "run"]
-        if self._renewal is not None and self._renewal.covers(job):
+        if self._reuse.is_renewed(job):
             self._note(job.path, "run", "--from asks for it")
         elif again:
             self._note(job.path, "run", f"it comes after {again[0]}, which runs again")
-        elif certain := self._reuse.certain_change(job, self._preparer.code_of(node)):
+        elif certain := self._reuse.certain_change(job):
             self._note(job.path, "run", certain)
         else:
             self._note(job.path, "maybe", f"it is reused if {open_[0]} gives the same result")

@@ -10,12 +10,14 @@ from typing import Any
 
 from dagy.engine.history import History
 from dagy.engine.machine.scopes import Job
+from dagy.engine.reuse.evidence import without_names
 from dagy.engine.reuse.keys import CODE
 from dagy.engine.reuse.lookup import Reuse
+from dagy.engine.reuse.steps import is_step_of, step_reads
 from dagy.engine.runtime.ledger import Ledger
 from dagy.engine.runtime.slots import Pool, Slots
 from dagy.executors.arguments import Argument, Secret, parts
-from dagy.executors.context import current_attempt
+from dagy.executors.context import READS_STEP, current_attempt
 from dagy.executors.protocol import Call
 from dagy.executors.streams import echo
 from dagy.store.database import StoreError
@@ -41,6 +43,7 @@ class RunEffects:
         self.reuse = reuse
         self.echoes = echoes
         self.steps = history.steps
+        self.recalled: set[str] = set()  # the paths that have taken a step from an earlier attempt
         self.spenders = history.spenders
         self.tokens = history.input_tokens + history.output_tokens
         self.abandoned = False  # the run goes back to the queue, and no outcome is wanted any more
@@ -70,14 +73,15 @@ class RunEffects:
 class AttemptHost:
     """The `Host` of one attempt."""
 
-    __slots__ = ("_call", "_effects", "_follows_another", "_job", "_lines")
+    __slots__ = ("_call", "_earlier_steps", "_effects", "_follows_another", "_job", "_lines")
 
     def __init__(self, effects: RunEffects, job: Job, call: Call) -> None:
         self._effects = effects
         self._job = job
         self._call = call
         self._lines = 0
-        self._follows_another = effects.reuse.has_earlier or job.path in effects.steps
+        self._follows_another = effects.reuse.is_rerun or job.path in effects.steps
+        self._earlier_steps: Mapping[str, tuple[bytes, bytes]] | None = None
 
     def _write(self, kind: Callable[..., Entry], *detail: Any) -> None:
         self._effects.ledger.entries.append(kind(self._job.path, self._call.attempt, time.time(), *detail))
@@ -98,18 +102,23 @@ class AttemptHost:
             self._write(Logged, level, text)
 
     def recall(self, key: str) -> bytes | None:
-        job, identity = self._job, self._call.identity
+        effects, job, call = self._effects, self._job, self._call
         # Which text is a secret may not be known yet, or may not have been when the step was recorded.
-        may_be_hidden = self._follows_another or self._effects.values.codec.masker.secrets
+        may_be_hidden = self._follows_another or effects.values.codec.masker.secrets
         names = (key, self._hidden(key)) if may_be_hidden else (key,)
-        for recorded in filter(None, map(self._effects.steps.get(job.path, {}).get, names)):
-            if recorded[0][CODE.stop :] == identity:  # `resume` keeps it under new code
-                return recorded[1]
-        identity = self._call.key[CODE] + identity
-        for name in names:
-            if (value := self._effects.reuse.earlier_step(job, name, identity)) is not None:
-                with self._effects.ledger.lock:  # for a rerun of this rerun
-                    self._write(StepRecorded, identity, self._step_name(key), value)
+        for identity, value in filter(None, map(effects.steps.get(job.path, {}).get, names)):
+            if is_step_of(identity, call):  # `resume` keeps it under new code
+                effects.recalled.add(job.path)
+                return value
+        if self._earlier_steps is None:
+            self._earlier_steps = effects.reuse.earlier_steps(job, call)
+        for _, value in filter(None, map(self._earlier_steps.get, names)):
+            if not effects.values.codec.loss([value]):
+                with effects.ledger.lock:  # for a rerun of this rerun
+                    for uses in () if job.path in effects.recalled else step_reads(self._earlier_steps):
+                        self._note_reads(uses)
+                    self._keep(self._step_name(key), value)
+                    effects.recalled.add(job.path)
                 return value
         return None
 
@@ -123,17 +132,30 @@ class AttemptHost:
     def remember(self, key: str, value: bytes) -> None:
         ledger, uncommitted = self._effects.ledger, threading.Lock()  # An Event costs a sixth of a step.
         uncommitted.acquire()
-        identity, key = self._call.key[CODE] + self._call.identity, self._step_name(key)
         with ledger.lock:
             if self.is_cancelled():
                 return
-            self._effects.steps.setdefault(self._job.path, {})[key] = identity, value
-            self._write(StepRecorded, identity, key, value)
+            if key == READS_STEP:  # committed with the step that follows
+                reuse = self._effects.reuse
+                self._note_reads(without_names(reuse.evidence.record(reuse.codes.of(self._job.node), value)))
+                return
+            self._keep(self._step_name(key), value)
             ledger.afterwards.append(uncommitted.release)
             ledger.commit()
         uncommitted.acquire()
         if ledger.failure is not None:
             raise StoreError(str(ledger.failure))
+
+    def _keep(self, key: str, value: bytes) -> None:
+        identity = self._call.key[CODE] + self._call.identity
+        self._effects.steps.setdefault(self._job.path, {})[key] = identity, value
+        self._write(StepRecorded, identity, key, value)
+
+    def _note_reads(self, uses: bytes) -> None:
+        """Each addition is a step of its own, so that a long loop of them stays small."""
+        steps = self._effects.steps.get(self._job.path, {})
+        if uses and (key := READS_STEP + blake2b(uses, digest_size=6).hexdigest()) not in steps:
+            self._keep(key, pack(uses))
 
     def add_usage(self, input_tokens: int, output_tokens: int) -> None:
         effects = self._effects

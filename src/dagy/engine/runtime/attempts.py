@@ -9,7 +9,10 @@ from typing import Any
 
 from dagy.engine.machine.messages import Began, Ended
 from dagy.engine.machine.scopes import Job
-from dagy.engine.reuse.keys import Preparer
+from dagy.engine.reuse.lookup import Found
+from dagy.engine.reuse.preparing import Preparer
+from dagy.engine.reuse.records import RecordWriter
+from dagy.engine.reuse.steps import behind_steps
 from dagy.engine.runtime.attempt_effects import AttemptHost, RunEffects
 from dagy.errors import message_of
 from dagy.executors.failures import failure_of
@@ -34,6 +37,7 @@ class Attempts:
         self.paused = False  # no further one begins
         self.chores = 0  # commit actions that are still running
         self._skips_commit_actions = skips_commit_actions
+        self._records = RecordWriter()
         self._mask = effects.ledger.values.codec.masker.mask
 
     def prepare(self, job: Job, remote: bool = False) -> Call | Ended:
@@ -43,13 +47,11 @@ class Attempts:
             return Ended(job, Failed.stopped())
         try:
             call = self.preparer.prepare(job, remote)
-            outputs = (
-                effects.reuse.find(job, call.key) if job.node.cache or effects.reuse.has_earlier else None
-            )
+            found = effects.reuse.find(job, call) if job.node.cache or effects.reuse.is_rerun else None
         except Exception as error:
             return Ended(job, failure_of(error))
-        if outputs is not None:
-            return Ended(job, Done(dict(outputs)), call.key, reused=True)
+        if type(found) is Found:
+            return Ended(job, Done(dict(found.outputs)), found.key, reused=True, record=found.record)
         spends = job.node.spends or (effects.spenders and job.node.address in effects.spenders)
         if spends and effects.budget_spent():
             return Ended(job, Waiting("budget", None, NULL), call.key)
@@ -63,7 +65,7 @@ class Attempts:
         if not job.live or self.paused or self.ledger.failure is not None:
             self.slots.free(job)
             return False
-        self.ledger.handle(Began(job, self.effects.input_record(call.inputs)))
+        self.ledger.handle(Began(job, self.effects.input_record(call.inputs), call.key))
         self.active[job] = stop
         return True
 
@@ -81,10 +83,7 @@ class Attempts:
                 self._stop_run(job, outcome)
                 return
         elif type(outcome) is Done and job.live:
-            if self.effects.steps:
-                self.effects.steps.pop(job.path, None)
-            if job.node.cache and not ended.reused:
-                ledger.afterwards.append(partial(self.effects.reuse.keep, ended.key, outcome.outputs))
+            self._note_result(ended, outcome)
             if outcome.commit_actions and not self._skips_commit_actions:
                 self.chores += 1
                 ledger.afterwards.append(
@@ -94,6 +93,27 @@ class Attempts:
             ledger.handle(ended)
         except Exception as error:
             ledger.abort(error)
+
+    def _note_result(self, ended: Ended, done: Done) -> None:
+        """Work out what it rests on, for the journal and the cache."""
+        job, record, effects = ended.job, ended.record, self.effects
+        if not ended.reused:
+            code = effects.reuse.codes.of(job.node)
+            record = code.record
+            if done.uses or code.needs_loaded:
+                record = effects.reuse.evidence.record(code, done.uses, job.inputs.values())
+            if (
+                effects.steps
+                and (steps := effects.steps.pop(job.path, None))
+                and job.path in effects.recalled
+            ):
+                record += behind_steps(steps, code)
+            if job.node.cache:
+                self.ledger.afterwards.append(
+                    partial(effects.reuse.keep, code, ended.key, done.outputs, record)
+                )
+            ended.key = b""  # the journal has it from when it began
+        done.uses = self._records.write(record) if record else b""
 
     def _stop_run(self, job: Job, failure: Failed) -> None:
         """After one more commit, which keeps the results that have arrived."""

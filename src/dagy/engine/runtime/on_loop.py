@@ -43,7 +43,7 @@ class OnLoop:
         attempts, ledger, task = self._attempts, self._ledger, asyncio.current_task()
         assert task is not None
         try:
-            if attempts.preparer.is_quick(job) and not job.node.cache:
+            if attempts.preparer.is_quick(job) and not (job.node.cache or attempts.effects.reuse.is_rerun):
                 result = attempts.prepare(job)
             else:
                 result = await asyncio.to_thread(attempts.prepare, job)

@@ -20,8 +20,8 @@ from dagy.engine.machine.machine import Machine
 from dagy.engine.machine.messages import Cancelled, Started
 from dagy.engine.machine.scopes import Job
 from dagy.engine.plan.model import Plan
-from dagy.engine.reuse.keys import Preparer
 from dagy.engine.reuse.lookup import Reuse
+from dagy.engine.reuse.preparing import Preparer
 from dagy.engine.run_facts import facts_of
 from dagy.engine.runtime.attempt_effects import RunEffects
 from dagy.engine.runtime.attempts import Attempts
@@ -119,9 +119,10 @@ class _Supervisor:
         if executor != "local":
             open_executor(executor)  # a wrong address fails before anything has run
         budget = plan.spec.budget.get("tokens")
+        reuse = Reuse(store, run, plan, facts, history)
         self._attempts = Attempts(
-            RunEffects(self._ledger, history, Reuse(store, run, history), budget, options.echo),
-            Preparer(plan, facts, values.secrets, run.meta.renewals),
+            RunEffects(self._ledger, history, reuse, budget, options.echo),
+            Preparer(reuse.codes, facts, values.secrets),
             options.skip_commit_actions,
         )
         self._dispatcher = Dispatcher(self._attempts, options, executor, open_executor)

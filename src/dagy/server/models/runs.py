@@ -33,6 +33,7 @@ class RunRequest(Body):
 class RerunRequest(Body):
     params: dict[str, Data] = Field(default_factory=dict, description="Only the ones to change.")
     from_node: str | None = Field(default=None, validation_alias=AliasChoices("from_node", "from"))
+    only_failed: bool = Field(default=False, description="Keep finished results although their code changed.")
 
 
 class Budget(Body):

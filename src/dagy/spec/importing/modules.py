@@ -197,9 +197,8 @@ class _Folder:
         try:
             yield
         finally:
-            returning = {
-                name for name in contested if not _loader_of(displaced[name]) or name not in sys.modules
-            }
+            # Another folder's must stay out, or an import inside one of these tasks would get it.
+            returning = {name for name in contested if not _loader_of(displaced[name])}
             _take_out(returning)
             sys.modules.update({name: displaced[name] for name in displaced if _top(name) in returning})
 

@@ -8,7 +8,7 @@ import { api, type Schemas } from "@/api/client";
 import { flowQuery } from "@/api/queries";
 import { Dialog } from "@/components/ui/dialog";
 import { Loading } from "@/components/ui/feedback";
-import { Field, Select } from "@/components/ui/form";
+import { Field, Select, SwitchField } from "@/components/ui/form";
 import { formatCount } from "@/lib/format";
 import { useDebounced } from "@/lib/hooks";
 import { formatJson, type Mapping } from "@/lib/json";
@@ -58,13 +58,17 @@ function Plan({ steps }: { steps: Schemas["RerunStep"][] }) {
 export function RerunDialog({ run, from, onClose }: { run: Run; from: string; onClose: () => void }) {
   const [params, setParams] = useState<Mapping>({});
   const [fromNode, setFromNode] = useState(from);
+  const [onlyFailed, setOnlyFailed] = useState(false);
   const navigate = useNavigate();
   const flow = useQuery(flowQuery(run.flow));
   const path = { run_id: run.run_id };
-  const request = (given: Mapping) => ({ path, body: { params: given, from_node: fromNode || undefined } });
+  const request = (given: Mapping) => ({
+    path,
+    body: { params: given, from_node: fromNode || undefined, only_failed: onlyFailed },
+  });
   const settled = useDebounced(params, 400);
   const plan = useQuery({
-    queryKey: ["rerun", run.run_id, formatJson(settled), fromNode],
+    queryKey: ["rerun", run.run_id, formatJson(settled), fromNode, onlyFailed],
     queryFn: ({ signal }) => api("post", "/runs/{run_id}/rerun/preview", { ...request(settled), signal }),
     placeholderData: keepPreviousData,
     gcTime: 0,
@@ -90,6 +94,12 @@ export function RerunDialog({ run, from, onClose }: { run: Run; from: string; on
           onChange={setFromNode}
         />
       </Field>
+      <SwitchField
+        label="Only what failed"
+        help="Keep finished results although their code has changed."
+        checked={onlyFailed}
+        onChange={setOnlyFailed}
+      />
       {plan.isPending && <Loading />}
       {plan.data && <Plan steps={plan.data.items} />}
       {Object.keys(flow.data?.params ?? {}).length > 0 && <h3>Parameters to change</h3>}

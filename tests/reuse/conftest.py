@@ -1,0 +1,1 @@
+from tests.engine.conftest import anywhere, project  # noqa: F401

@@ -1,0 +1,5 @@
+WORDS = ["un", "deux", "trois", "quatre"]
+
+
+def word(number):
+    return WORDS[number - 1]

@@ -1,0 +1,2 @@
+PRICES = {"tea": 4}
+PRICES["coffee"] = 6
