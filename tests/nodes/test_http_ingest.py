@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
+import dagy
 from tests.support.http_mock import HttpMock, Reply
 from tests.support.nodes import everything_recorded, failure_of, outputs_of, run_in_flow, zipped
 from tests.support.services import free_port
@@ -189,6 +190,16 @@ def test_a_throttled_read_waits_as_asked_and_goes_on_from_the_page_that_failed(t
     assert run.outputs["result"]["id"].to_pylist() == [1, 2, 3]
     assert [request.query.get("p") for request in http_mock.requests] == [None, "2", "2", "3", "3"]
     assert times[1] - times[0] >= 1
+
+
+def test_a_resume_keeps_no_page_of_a_request_that_was_edited(tmp_path, http_mock):
+    url = http_mock.on("/old", page(1, "?p=2"), Reply(503))
+    http_mock.on("/new", page(7))
+    failed = run_in_flow(tmp_path, "http_ingest", {"url": url})
+    flow = tmp_path / "flow.json"
+    flow.write_text(flow.read_text().replace("/old", "/new"))
+
+    assert dagy.resume(failed.id).outputs["result"]["id"].to_pylist() == [7]
 
 
 def test_a_refused_token_is_not_retried_and_not_recorded(tmp_path, http_mock, monkeypatch, dagy_home):

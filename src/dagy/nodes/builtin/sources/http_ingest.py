@@ -21,6 +21,7 @@ from dagy.nodes import (
 )
 from dagy.nodes.builtin import official
 from dagy.nodes.builtin._http import MEGABYTE, AnyCase, ReplyTooLarge, send
+from dagy.nodes.builtin._steps import step_key
 from dagy.nodes.builtin._tables import source_outputs, source_ports
 from dagy.nodes.builtin._text_setting import Text
 from dagy.nodes.typed import NodeConfig, TypedNode, setting
@@ -99,6 +100,8 @@ class HttpIngest(TypedNode[HttpIngestConfig]):
         import httpx
 
         given = self.settings
+        paging = ("paging", "records", "cursor_path", "cursor_param", "cursor_in_body")
+        asked = step_key("pages1", given, "url", "method", "query", "body", *paging)
         pages: list[dict[str, Any]] = []
         seen: set[str] = set()
         room, following = given.max_megabytes * MEGABYTE, None
@@ -110,7 +113,7 @@ class HttpIngest(TypedNode[HttpIngestConfig]):
             while True:
                 key = f"page {len(pages) + 1}"
                 # Pages are journalled, so a retry after throttling goes on from the page that failed.
-                page = await context.astep(key, self._fetch, client, following, room)
+                page = await context.astep(f"{asked}:{key}", self._fetch, client, following, room)
                 pages.append(page)
                 room -= len(page["body"])
                 if (following := page["next"]) is None:
