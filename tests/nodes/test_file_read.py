@@ -488,6 +488,7 @@ def test_jsons_own_numbers_stay_as_they_are_among_text_with_a_decimal_comma(rows
         (",,,\nSource: the ledger,,,\n", 1),
         ("\nConfidential,,,\n,,,\nPrinted by,Ada,on Monday,\n", 2),
         (',,,\n,"In euros, net",,\n2024-03-01,,,\n', 2),
+        (",,,\n2024-03-01,,,\n", 1),
         ("Total,,1236.75,\n,,,\n* estimated,,,\n", 2),
     ],
 )
@@ -506,6 +507,7 @@ def test_notes_that_are_padded_to_the_tables_width_are_refused(rows, refusal, no
         (CLEAN + "Confidential,,,\n", True),
         (CLEAN + "Source:,the ledger,page 2,\n", True),
         ("a,b\nx,1\ny,\nz,2\nNote: rounded,\n", True),
+        ("a,b\nx,u\ny,v\nSource:,the ledger\n", True),
         ("a,b\nx,1\ny,2\nz,\n", False),
         ("a,b,c\n1,x,y\n2,x,y\n3,,\n", False),
         ("a,b,c\nx,1,2\ny,,\nz,1,2\nw,,\n", False),

@@ -58,19 +58,20 @@ def check_footer(grid: Grid, skip_footer: int | None, warn: Callable[[str], None
 def _notes(grid: Grid, below: int) -> tuple[int, bool]:
     """Where the notes start, which is past the end if there are none; and whether they surely are notes.
 
-    They are the last rows, fill few of their cells, and start with a word.
+    They are the last rows, and leave cells empty. The first starts with a label or a mark, or shows two of
+    three signs: it is narrow, an empty row sets it off, and it starts with a word.
     """
     end, first = grid.table.num_rows, grid.table.column(0)
     widths = functools.reduce(pc.add, (each.is_valid().cast(pa.int32()) for each in grid.table.columns))
     usual = pc.quantile(widths[: (end + 1) // 2], interpolation="higher")[0].as_py()
     start = end
     for index in range(end - 1, max(end - SAMPLE_ROWS, below), -1):
-        row = grid.row(index)
-        if len(row.filled) >= usual:
+        row, is_set_off = grid.row(index), _is_set_off(grid, index)
+        is_labelled = row.filled[0].endswith(":") or (is_set_off and _is_remark(row))
+        if len(row.filled) >= usual and not is_labelled:
             break
         is_narrow = 2 * pc.max(widths[index:]).as_py() <= max(usual, 2)
-        has_words = any(map(str.isalpha, row.filled[0]))
-        if has_words and (is_narrow or _is_set_off(grid, index) or _is_remark(row)):
+        if _is_remark(row) or is_narrow + is_set_off + any(map(str.isalpha, row.filled[0])) >= 2:
             start = index
     if start == end:
         return end, False
