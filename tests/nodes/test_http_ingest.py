@@ -1,11 +1,15 @@
 import base64
 import gzip
+import subprocess
+import sys
 import time
 from types import SimpleNamespace
 
 import pytest
 
 import dagy
+from dagy.nodes import node_registry
+from dagy.nodes.traits import Traits
 from tests.support.http_mock import HttpMock, Reply
 from tests.support.nodes import everything_recorded, failure_of, outputs_of, run_in_flow, zipped
 from tests.support.services import free_port
@@ -249,3 +253,16 @@ def test_a_refusal_that_says_when_to_come_back_is_throttling(http_mock, monkeypa
 
     assert (error.retryable, error.retry_after) == (wait is not None, wait)
     assert ("rate limit" if wait else "Check the credential") in str(error)
+
+
+@pytest.mark.parametrize(("method", "requests"), [("get", 2), ("POST", 1)])
+def test_a_corrected_reader_repeats_only_a_get(tmp_path, http_mock, monkeypatch, method, requests):
+    config = {"url": http_mock.on("/items", page(1)), "method": method}
+    with monkeypatch.context() as before:
+        before.setattr(node_registry.get("http_ingest"), "_traits", Traits())
+        first = run_in_flow(tmp_path, "http_ingest", config)
+
+    code = f"import dagy; assert dagy.rerun({first.id!r}).state == 'completed'"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+    assert len(http_mock.requests) == requests

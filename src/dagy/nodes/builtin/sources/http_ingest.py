@@ -24,6 +24,7 @@ from dagy.nodes.builtin._http import MEGABYTE, AnyCase, ReplyTooLarge, send
 from dagy.nodes.builtin._steps import step_key
 from dagy.nodes.builtin._tables import source_outputs, source_ports
 from dagy.nodes.builtin._text_setting import Text
+from dagy.nodes.traits import Traits
 from dagy.nodes.typed import NodeConfig, TypedNode, setting
 from dagy.values.jsonform import to_json, to_text
 
@@ -85,6 +86,11 @@ class HttpIngestConfig(ReadOptions, _Request):
 
 
 class HttpIngest(TypedNode[HttpIngestConfig]):
+    # Any other method may have a side effect, which an upgrade must not repeat.
+    _traits = Traits(
+        revision=lambda config: "1.1.0" if str(config.get("method", "GET")).upper() == "GET" else None
+    )
+
     @classmethod
     def metadata(cls) -> NodeMetadata:
         about = "Reads JSON, CSV or another format from a URL into a table, following its pages."
