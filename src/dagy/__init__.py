@@ -10,6 +10,7 @@ from dagy.sdk.runs import RunFailed, RunWaiting, arun, cancel, get_run, rerun, r
 from dagy.sdk.tasks import context, emit, task
 from dagy.sdk.tracing import expr, secret, unless, when
 from dagy.spec.problems import InvalidFlow
+from dagy.spec.shared_limits import Limit
 from dagy.store.runs import RunBusy, RunNotFound
 
 __version__ = "0.1.0"
@@ -17,6 +18,7 @@ __version__ = "0.1.0"
 __all__ = [
     "DagyError",
     "InvalidFlow",
+    "Limit",
     "Run",
     "RunBusy",
     "RunFailed",

@@ -76,6 +76,7 @@ class History:
     output_tokens: int = 0
     spenders: set[str] = field(default_factory=set)  # addresses of the nodes that have used tokens
     entries: int = 0
+    began_at: float | None = None  # when its first node did, since it was last resumed
     _long_inputs: dict[bytes, bytes] = field(default_factory=dict)
 
     def add(self, entries: Iterable[Entry]) -> History:
@@ -100,6 +101,7 @@ class History:
 
     def _node_became(self, past: NodeHistory, entry: NodeChanged) -> None:
         kind, attempt, at = entry.kind, entry.attempt, entry.at
+        self.began_at = self.began_at or at
         if past.state not in _UNFINISHED and kind != "waiting":  # a first start, or a start over
             past.started_at, past.error, past.reason, past.failures = None, None, None, 0
         past.state, past.failed_for_good = _STATES[kind], type(entry) is NodeFailed
@@ -143,6 +145,7 @@ class History:
 
     def _run_became(self, state: str, at: float) -> None:
         if state == "resumed":
+            self.began_at = None
             for past in self.nodes.values():
                 past.failed_for_good, past.failures = past.failed_for_good and past.handled, 0
         elif state in ("completed", "failed", "cancelled"):

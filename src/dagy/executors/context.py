@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping
+from contextlib import asynccontextmanager
 from contextvars import ContextVar
+from functools import partial
+from itertools import count
 from typing import Any
 
 from dagy.executors.failures import in_own_store
@@ -17,6 +20,8 @@ from dagy.nodes.execution import ExecutionContext, Recorder
 from dagy.values.codec import has_blobs, pack
 
 _LARGEST_EVENT = 1 << 20
+_ASK_SECONDS = 0.02
+_requests = count()
 
 READS_STEP = "\0reads"
 """Remembered under this key is what an attempt has read since its last step."""
@@ -109,6 +114,21 @@ class RunningAttempt(Recorder):
 
     def is_cancelled(self) -> bool:
         return self.host.is_cancelled()
+
+    @asynccontextmanager
+    async def place(self) -> AsyncIterator[None]:
+        import asyncio
+
+        if not self.call.work.has_limit:
+            yield
+            return
+        ask: Callable[[bool], bool] = partial(self.host.place, next(_requests))
+        try:
+            while not await asyncio.to_thread(in_own_store, ask, True):
+                await asyncio.sleep(_ASK_SECONDS)
+            yield
+        finally:
+            await asyncio.to_thread(in_own_store, ask, False)
 
 
 class _OnDemand(Mapping[str, Any]):

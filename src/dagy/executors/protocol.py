@@ -39,6 +39,7 @@ class Work:
     max_retries: int = 0
     timeout: float | None = None
     pickle: bool = False
+    has_limit: bool = False
     resources: Mapping[str, float] = field(default_factory=dict)
     adapters: Mapping[str, Callable[[Any], Any]] = field(default_factory=dict)  # by input port
     fan_in: frozenset[str] = frozenset()
@@ -143,6 +144,12 @@ class Host(Protocol):
     def secret(self, name: str) -> str | None: ...
 
     def is_cancelled(self) -> bool: ...
+
+    def note_start(self) -> None:
+        """The node's own code starts now, which is when it counts toward a rate."""
+
+    def place(self, request: int, wanted: bool) -> bool:
+        """Ask for a request's place under the node's limits, until it is given; or give it back."""
 
 
 class Executor(Protocol):

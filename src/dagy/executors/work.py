@@ -118,6 +118,8 @@ def _load(attempt: RunningAttempt) -> Any:
             inputs[port] = work.adapters[port](value) if port in work.adapters else value
         except DagyError as error:
             raise placed(error, f"Input '{port}'") from None
+    if work.has_limit:
+        attempt.host.note_start()
     if not work.is_node:
         return None
     config = {}

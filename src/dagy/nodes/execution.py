@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
@@ -56,6 +57,10 @@ class Recorder:
 
     def is_cancelled(self) -> bool:
         return False
+
+    def place(self) -> AbstractAsyncContextManager[None]:
+        """Hold a place under the node's limits for one request. There are none outside a run."""
+        return nullcontext()
 
 
 @dataclass

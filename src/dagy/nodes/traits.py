@@ -10,6 +10,7 @@ class Traits:
     steers: bool = False  # it does no real work, and so stays in the owner's process
     waits: bool = False  # its timeout is a deadline, and its answer is about the item of each loop around it
     joins_lists: bool = False  # a constant list on its many-port stands for several edges
+    limits_requests: bool = False  # its `limit` is for each request that it makes in `recorder.place()`
     cases_setting: str = ""  # a list of {when, port}, of which none is evaluated after the first that holds
     function_setting: str = ""  # names a function, which counts as its code
     has_python: Callable[[Mapping[str, Any]], bool] | None = None  # in its code settings, for this config

@@ -149,6 +149,8 @@ class Worker:
         self._at_limit.clear()
         self._read_queue_again()
         self._runners.tend()
+        if self._store.limits.sweep():  # A place stays unused until its run is taken up.
+            self._sweep_at -= 0.8 * _SWEEP_SECONDS
         queue, flows = self._store.queue, self._runners.flows
         running = self._ours(queue.running(flows))
         now = time.monotonic(), time.time()

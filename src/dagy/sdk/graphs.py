@@ -23,6 +23,7 @@ from dagy.spec.calls import signature_of
 from dagy.spec.model import UNSET, FlowSpec, NodeSpec, ParamSpec
 from dagy.spec.ports import Port, ports_of
 from dagy.spec.problems import Problem
+from dagy.spec.shared_limits import declare
 from dagy.values.shapes import is_instance
 
 warned: set[Problem] = set()
@@ -72,6 +73,7 @@ def trace_flow(function: Callable[..., Any], settings: FlowOptions) -> Graph:
         )
     described: Any = {"name": function.__name__, "description": inspect.getdoc(function) or "", **settings}
     spec = FlowSpec(**described, file=_source_file(function))
+    spec.limit = list(declare(settings.get("limit"), spec.limits)) or None
     trace = Trace(spec, spec.nodes)
     args, kwargs = _parameters(function, trace)
     token = _being_traced.set((*_being_traced.get(), function))

@@ -7,6 +7,7 @@ from typing import Any, TypedDict
 
 from dagy.sdk.refs import FlowDefinitionError
 from dagy.spec.problems import suggest
+from dagy.spec.shared_limits import GivenLimits
 
 
 class TaskOptions(TypedDict, total=False):
@@ -22,6 +23,7 @@ class TaskOptions(TypedDict, total=False):
     executor: str | None
     resources: dict[str, float]
     pickle: bool
+    limit: GivenLimits
 
 
 class NodeOptions(TaskOptions, total=False):
@@ -30,6 +32,7 @@ class NodeOptions(TaskOptions, total=False):
     id: str
     after: Any
     after_any: Any
+    limit_key: Any
     concurrency: int | None
     keep_going: bool
     key: Any
@@ -47,6 +50,9 @@ class FlowOptions(TypedDict, total=False):
     fail_fast: bool
     budget: dict[str, Any]
     max_concurrent_runs: int
+    timeout_seconds: float | None
+    limit: GivenLimits
+    limit_key: str
 
 
 def check_options(given: Mapping[str, Any], known: Mapping[str, Any]) -> None:

@@ -13,11 +13,12 @@ from dagy.errors import DagyError
 from dagy.sdk.refs import SCALARS, FlowDefinitionError, Ref, refs_in, source_of
 from dagy.spec.expressions.references import KEYWORDS
 from dagy.spec.expressions.templates import substitute
-from dagy.spec.model import RESERVED_NAMES, TASK_OPTIONS, FlowSpec, NodeSpec, Verbatim
+from dagy.spec.model import RESERVED_NAMES, TASK_OPTIONS, UNSET, FlowSpec, NodeSpec, Verbatim
+from dagy.spec.shared_limits import declare
 from dagy.values.codec import pack
 
 _ITERATION_OPTIONS = ("key", "break_if", "continue_if")
-_NOT_COPIED = frozenset({"id", "after", "after_any", *_ITERATION_OPTIONS})
+_NOT_COPIED = frozenset({"id", "after", "after_any", "limit", "limit_key", *_ITERATION_OPTIONS})
 
 
 class Trace:
@@ -58,6 +59,12 @@ class Trace:
                 setattr(node, name, value)
             elif name in ("after", "after_any"):
                 setattr(node, name, self._edges(value))
+            elif name == "limit":
+                node.limit = declare(value, self.spec.limits)
+            elif name == "limit_key":
+                if type(value) is not Ref and callable(value) and node.for_each is not UNSET:
+                    value = value(Ref(self, "item"))
+                node.limit_key = self.setting(value, f"Node '{node_id}', its `limit_key`")
         if self.conditions:
             joined = " and ".join(self.conditions)
             node.when = f"${{{{ {joined} }}}}"

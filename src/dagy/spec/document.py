@@ -23,6 +23,7 @@ _OPTIONS: Final = [
 _options_of: Final = attrgetter(*(NODE_FIELDS[key] for key in _OPTIONS))
 _DEFAULT_OPTIONS: Final = _options_of(NodeSpec())
 _NAMED_SETTINGS: Final = frozenset({"config", "inputs", "state", "next", "outputs"})
+_NAME_LISTS: Final = ("after", "after_any", "limit")
 _FLOW_OPTIONS: Final = (
     "description",
     "version",
@@ -31,6 +32,10 @@ _FLOW_OPTIONS: Final = (
     "fail_fast",
     "budget",
     "max_concurrent_runs",
+    "timeout_seconds",
+    "limits",
+    "limit",
+    "limit_key",
     "triggers",
 )
 
@@ -137,10 +142,12 @@ def _write_node(node: NodeSpec, snapshot: bool) -> dict[str, Any]:
         elif key in _NAMED_SETTINGS:
             document[key] = _write_named(value)
         else:
-            document[key] = list(value) if key in ("after", "after_any") else write_setting(value)
+            document[key] = list(value) if key in _NAME_LISTS else write_setting(value)
     if node.stated and node.call is not None:
         document.update(
-            (key, getattr(node, key)) for key in TASK_OPTIONS if key in node.stated - document.keys()
+            (key, [] if key == "limit" else getattr(node, key))
+            for key in TASK_OPTIONS
+            if key in node.stated - document.keys()
         )
     return document
 
@@ -154,7 +161,7 @@ def _read_node(document: dict[str, Any], file: Path | None) -> NodeSpec:
             value = from_document(value, file)
         elif key in _NAMED_SETTINGS:
             value = _read_named(value)
-        elif key in ("after", "after_any"):
+        elif key in _NAME_LISTS:
             value = (value,) if isinstance(value, str) else tuple(value)
         elif key != "description":
             value = read_setting(value)

@@ -18,7 +18,7 @@ FORMAT_VERSION: Final = 1
 RESERVED_NAMES: Final = frozenset({"params", "secrets", "run", "item", "index", "state"})
 TASK_OPTIONS: Final = (
     "retries", "retry_delay_seconds", "timeout_seconds", "concurrency_limit", "cache", "reuse", "executor",
-    "resources", "pickle",
+    "resources", "pickle", "limit",
 )  # fmt: skip
 
 
@@ -75,6 +75,8 @@ class NodeSpec:
     executor: str | None = None
     resources: dict[str, float] = field(default_factory=dict)
     pickle: bool = False
+    limit: tuple[str, ...] = ()  # names in its flow's `limits`
+    limit_key: Any = UNSET
 
     # A loop over items, or a map when the type is not "loop".
     for_each: Any = UNSET
@@ -122,6 +124,10 @@ class FlowSpec:
     fail_fast: bool = False
     budget: dict[str, int] = field(default_factory=dict)
     max_concurrent_runs: int = 0
+    timeout_seconds: float | None = None
+    limits: dict[str, dict[str, Any]] = field(default_factory=dict)  # the arguments of a `Limit`, by name
+    limit: str | list[str] | None = None  # of those, the ones that a whole run takes
+    limit_key: Any = None
     ui: dict[str, Any] = field(default_factory=dict)
 
     file: Path | None = field(default=None, compare=False)  # the flow file or Python file, absolute

@@ -46,6 +46,7 @@ def control_settings(node: NodeSpec) -> Iterator[Setting]:
         ("when", node.when, ReadAt.OUTSIDE),
         ("for_each", node.for_each, ReadAt.OUTSIDE),
         ("key", node.key, ReadAt.START),
+        ("limit_key", node.limit_key, ReadAt.START),
         ("while", node.while_, ReadAt.START),
         ("break_if", node.break_if, ReadAt.END),
         ("continue_if", node.continue_if, ReadAt.END),

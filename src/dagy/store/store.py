@@ -16,6 +16,7 @@ from dagy.store.database import Database, StoreError, migrate, repeatable
 from dagy.store.deployments import DeploymentTable
 from dagy.store.folders import home, make_private
 from dagy.store.journal_rows import split_long_rows
+from dagy.store.limits import LimitTable
 from dagy.store.queue import RunQueue
 from dagy.store.run_blobs import RunBlobs
 from dagy.store.run_table import RunTable
@@ -46,6 +47,7 @@ class Store:
         self.transaction = self.database.transaction
         self.runs = RunTable(self.database)
         self.queue = RunQueue(self.database, self.runs)
+        self.limits = LimitTable(self.database)
         self.triggers = TriggerTable(self.database)
         self.deployments = DeploymentTable(self.database, self.cipher)
         self.tokens = TokenTable(self.database)

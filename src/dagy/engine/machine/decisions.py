@@ -35,7 +35,7 @@ from dagy.store.journal import (
     NodeSkipped,
     NodeWaiting,
 )
-from dagy.store.runs import RunState
+from dagy.store.runs import RunState, run_error
 from dagy.values.codec import pack
 
 T = TypeVar("T")
@@ -70,7 +70,7 @@ class Decisions:
         self.commands: list[Command] = []  # of this event
         self.agenda: list[tuple[Callable[[Any], None], Any]] = []  # the last is done first
 
-        self.jobs: dict[str, Job] = {}  # all that are not settled, but containers
+        self.jobs: dict[str, Job] = {}  # all that are not settled, but open containers
         self.waiting: dict[str, Job] = {}
         self.containers: dict[str, Container] = {}
         self.evaluations: dict[Evaluation, None] = {}
@@ -140,6 +140,17 @@ class Decisions:
             self._cancelled = True
             self._drop(self.root)
 
+    def time_out(self, seconds: float) -> None:
+        if self.state is RunState.RUNNING and not self._cancelled:
+            self.error = run_error("TimeoutError", f"The run did not finish within {seconds:g} s.")
+            self.cancel()
+
+    def admitted(self, job: Job) -> None:
+        if job.live:
+            del self.jobs[job.path]
+            self.agenda.append((self.release, job.scope))
+            self._enter(job, self._past.get(job.path))
+
     # Looking inside values.
 
     def evaluate(
@@ -199,7 +210,7 @@ class Decisions:
             self._settle(job, BLOCKED if joined == "upstream_failed" else SKIPPED)
         else:
             job.inputs, job.config, job.stale = joined
-            if job.node.body is not None:
+            if job.node.body is not None and (job.node.limited is None or self.previewing):
                 self._enter(job, past)
                 return
             self.jobs[job.path] = job
@@ -267,7 +278,8 @@ class Decisions:
     def _settle(self, job: Job, outputs: Outputs, reused: bool = False) -> None:
         node, scope = job.node, job.scope
         job.live = False
-        (self.jobs if node.body is None else self.containers).pop(job.path, None)
+        if self.jobs.pop(job.path, None) is None:
+            self.containers.pop(job.path, None)
         scope.results[node.index] = outputs
         if not reused and outputs is not SKIPPED:
             scope.fresh.add(node.index)
@@ -284,7 +296,7 @@ class Decisions:
         if scope.container is not None:
             scope.container.closed(scope)
         elif self._cancelled:
-            self.state = RunState.CANCELLED
+            self.state = RunState.FAILED if self.error else RunState.CANCELLED
         else:
             self.evaluate(scope, partial(outputs_of, scope), self._end_run)
 

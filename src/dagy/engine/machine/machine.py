@@ -13,6 +13,7 @@ from dagy.engine.history import NodeHistory
 from dagy.engine.machine.containers import open_container
 from dagy.engine.machine.decisions import Decisions
 from dagy.engine.machine.messages import (
+    Admitted,
     Answered,
     Began,
     Cancelled,
@@ -21,6 +22,7 @@ from dagy.engine.machine.messages import (
     Evaluated,
     Event,
     Started,
+    TimedOut,
     TimerFired,
 )
 from dagy.engine.machine.scopes import Job, Scope
@@ -65,11 +67,20 @@ class Machine:
             decisions.open(decisions.root)
         elif type(event) is Cancelled:
             decisions.cancel()
+        elif type(event) is Admitted:
+            decisions.admitted(event.job)
+        elif type(event) is TimedOut:
+            decisions.time_out(event.seconds)
         agenda = decisions.agenda
         while agenda:
             action, subject = agenda.pop()
             action(subject)
         return commands
+
+    @property
+    def at_work(self) -> int:
+        """How many jobs and evaluations are out."""
+        return self._decisions.at_work
 
     @property
     def is_idle(self) -> bool:

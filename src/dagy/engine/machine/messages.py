@@ -90,8 +90,22 @@ class Evaluated:
     result: Any | Failed
 
 
+@dataclass(slots=True)
+class Admitted:
+    """A container that came out as a job has its places under its limits."""
+
+    job: Job
+
+
+@dataclass(slots=True)
+class TimedOut:
+    """The whole run is to stop, and fail."""
+
+    seconds: float
+
+
 class Cancelled:
     """The whole run is to stop."""
 
 
-Event = Started | Began | Ended | Answered | TimerFired | Evaluated | Cancelled
+Event = Started | Began | Ended | Answered | TimerFired | Evaluated | Admitted | TimedOut | Cancelled

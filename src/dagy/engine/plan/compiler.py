@@ -15,6 +15,7 @@ from typing import Any
 from dagy.engine.plan import bindings
 from dagy.engine.plan.bindings import Binding
 from dagy.engine.plan.definitions import Definition
+from dagy.engine.plan.limited import limit_of_node, limit_of_run
 from dagy.engine.plan.model import Block, Code, EachBody, Input, Plan, PlanNode, SubflowBody, WhileBody
 from dagy.engine.plan.names import Level
 from dagy.engine.plan.spending import records_usage
@@ -58,7 +59,7 @@ def compile_plan(spec: FlowSpec) -> Plan:
         spends = cache(records_usage)
         for planned in compiler.nodes.values():
             planned.spends = spends(planned.code)
-    return Plan(spec, block, compiler.nodes, Definition.of(spec))
+    return Plan(spec, block, compiler.nodes, Definition.of(spec), limit_of_run(spec))
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,7 +128,9 @@ class _Compiler:
         self, planned: PlanNode, node: NodeSpec, ports: Ports, level: Level, inherited: _Inherited
     ) -> None:
         node = _with_task_options(node)
-        planned.timeout = node.timeout_seconds
+        planned.timeout = node.timeout_seconds or (node.flow.timeout_seconds if node.flow else None)
+        if node.limit or (node.flow and node.flow.limit):
+            planned.limited = limit_of_node(node, level, planned.address)
         if node.flow is not None:
             self._subflow(planned, node, ports, level, inherited.inside(node))
             return
@@ -155,6 +158,9 @@ class _Compiler:
         planned.cache, planned.reuse = node.cache, node.reuse and inherited.reuse
         planned.executor = node.executor or inherited.executor
         planned.needs_process |= work.timeout is not None and not work.is_async
+        work.has_limit = planned.limited is not None
+        if planned.traits.limits_requests:
+            planned.limited, planned.limited_requests = None, planned.limited
         if node.concurrency_limit:
             # A function's limit holds over all the nodes that call it, as the author of a task expects.
             name = (work.folder, node.call) if node.call else (work.folder, inherited.root, planned.address)

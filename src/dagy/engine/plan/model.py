@@ -10,6 +10,7 @@ from dagy.engine.plan.definitions import Definition
 from dagy.executors.protocol import Work
 from dagy.nodes.traits import NO_TRAITS, Traits
 from dagy.spec.model import FlowSpec
+from dagy.spec.shared_limits import Limit
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -21,6 +22,14 @@ class Code:
 
 
 NO_CODE = Code()
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Limited:
+    """The shared limits in which some work takes a place."""
+
+    limits: tuple[Limit, ...]
+    key: Binding | None = None
 
 
 class Input(NamedTuple):
@@ -70,6 +79,8 @@ class PlanNode:
     traits: Traits = NO_TRAITS
     spends: bool = False  # its code records token usage; looked for only if the flow has a budget
     limit: tuple[tuple[Any, ...], int] | None = None  # the name and size of its concurrency limit
+    limited: Limited | None = None  # each attempt, or the whole of its body
+    limited_requests: Limited | None = None  # in place of that, each request that an attempt makes
 
     cache: bool = False
     reuse: bool = True
@@ -132,3 +143,4 @@ class Plan:
     block: Block
     nodes: dict[str, PlanNode]  # by address; for a map, the node of its iterations
     definition: Definition
+    limited: Limited | None = None  # the whole run

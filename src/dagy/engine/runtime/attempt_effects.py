@@ -15,6 +15,7 @@ from dagy.engine.reuse.keys import CODE
 from dagy.engine.reuse.lookup import Reuse
 from dagy.engine.reuse.steps import is_step_of, step_reads
 from dagy.engine.runtime.ledger import Ledger
+from dagy.engine.runtime.shared_limits import Lent, SharedLimits
 from dagy.engine.runtime.slots import Pool, Slots
 from dagy.executors.arguments import Argument, Secret, parts
 from dagy.executors.context import READS_STEP, current_attempt
@@ -36,11 +37,18 @@ class RunEffects:
     """What the attempts of one run share. It changes only under the ledger's lock."""
 
     def __init__(
-        self, ledger: Ledger, history: History, reuse: Reuse, budget: int | None, echoes: bool
+        self,
+        ledger: Ledger,
+        history: History,
+        reuse: Reuse,
+        limits: SharedLimits,
+        budget: int | None,
+        echoes: bool,
     ) -> None:
         self.ledger = ledger
         self.values = ledger.values
         self.reuse = reuse
+        self.limits = limits
         self.echoes = echoes
         self.steps = history.steps
         self.recalled: set[str] = set()  # the paths that have taken a step from an earlier attempt
@@ -49,6 +57,8 @@ class RunEffects:
         self.abandoned = False  # the run goes back to the queue, and no outcome is wanted any more
         caller = getattr(current_attempt.get(), "host", None)  # the task that has called this flow
         self.slots = Slots(ledger, caller.lent_slots() if isinstance(caller, AttemptHost) else {})
+        if isinstance(caller, AttemptHost):
+            limits.borrowed = caller.lent_places()
         self._budget = budget
         self._long_inputs: set[bytes] = set()
 
@@ -179,6 +189,15 @@ class AttemptHost:
 
     def lent_slots(self) -> Mapping[Pool, Pool]:
         return self._effects.slots.lent_by(self._job)
+
+    def lent_places(self) -> Lent:
+        return self._effects.limits.lent_in(self._job.scope, self._job.path)
+
+    def note_start(self) -> None:
+        self._effects.limits.started(self._job.path)
+
+    def place(self, request: int, wanted: bool) -> bool:
+        return self._effects.limits.for_request(self._job, request, wanted and not self.is_cancelled())
 
     def is_cancelled(self) -> bool:
         job, effects = self._job, self._effects

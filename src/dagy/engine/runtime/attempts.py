@@ -55,15 +55,25 @@ class Attempts:
         spends = job.node.spends or (effects.spenders and job.node.address in effects.spenders)
         if spends and effects.budget_spent():
             return Ended(job, Waiting("budget", None, NULL), call.key)
+        if job.node.limited is not None:  # last, since a reused result takes no place
+            try:
+                effects.limits.take(job.node.limited, job.scope, job.path, job)
+            except Exception as error:
+                return Ended(job, failure_of(error))
         return call
 
     def host(self, job: Job, call: Call) -> AttemptHost:
         return AttemptHost(self.effects, job, call)
 
     def begin(self, job: Job, call: Call, stop: Stop | None) -> bool:
-        """False if the attempt is no longer wanted."""
+        """False if the attempt is no longer wanted, or must wait for its turn under a shared limit."""
         if not job.live or self.paused or self.ledger.failure is not None:
             self.slots.free(job)
+            if job.node.limited is not None:
+                start_thread(partial(self.effects.limits.give_back_quietly, job))
+            return False
+        if job.node.limited is not None and not self.effects.limits.holds(job.path):
+            self.effects.limits.wait(job.path)
             return False
         self.ledger.handle(Began(job, self.effects.input_record(call.inputs), call.key))
         self.active[job] = stop
@@ -75,6 +85,8 @@ class Attempts:
         self.active.pop(job, None)
         if job.node.limit is not None:
             self.slots.free_after_commit(job)
+        if job.node.limited or job.node.limited_requests:
+            self.effects.limits.give_back_after_commit(job)
         if self.effects.abandoned:
             return  # its outcome is that of being stopped: the next owner runs it again
         if type(outcome) is Failed:

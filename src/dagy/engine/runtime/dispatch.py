@@ -61,6 +61,9 @@ class Dispatcher:
         on_loop = []
         for job in jobs:
             node = job.node
+            if node.body is not None:
+                self._attempts.effects.limits.admit(job)
+                continue
             if node.limit is not None and not self._attempts.slots.take(job):
                 continue
             if (name := executor_of(job, self._default_executor)) != "local":

@@ -43,7 +43,8 @@ class OnLoop:
         attempts, ledger, task = self._attempts, self._ledger, asyncio.current_task()
         assert task is not None
         try:
-            if attempts.preparer.is_quick(job) and not (job.node.cache or attempts.effects.reuse.is_rerun):
+            reads_store = job.node.cache or job.node.limited or attempts.effects.reuse.is_rerun
+            if attempts.preparer.is_quick(job) and not reads_store:
                 result = attempts.prepare(job)
             else:
                 result = await asyncio.to_thread(attempts.prepare, job)

@@ -11,13 +11,14 @@ import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache, partial
+from math import inf
 from queue import Empty
 from time import monotonic, time
 
 from dagy.engine.executor_choice import default_executor
 from dagy.engine.history import History
 from dagy.engine.machine.machine import Machine
-from dagy.engine.machine.messages import Cancelled, Started
+from dagy.engine.machine.messages import Cancelled, Started, TimedOut
 from dagy.engine.machine.scopes import Job
 from dagy.engine.plan.model import Plan
 from dagy.engine.reuse.lookup import Reuse
@@ -28,6 +29,7 @@ from dagy.engine.runtime.attempts import Attempts
 from dagy.engine.runtime.dispatch import GROUP_SECONDS, Dispatcher
 from dagy.engine.runtime.ledger import Ledger
 from dagy.engine.runtime.options import Control, Options
+from dagy.engine.runtime.shared_limits import LOOK_SECONDS, SharedLimits
 from dagy.engine.runtime.waits import Waits, steady, unlocked
 from dagy.errors import DagyError
 from dagy.executors.capture import capturing
@@ -120,8 +122,9 @@ class _Supervisor:
             open_executor(executor)  # a wrong address fails before anything has run
         budget = plan.spec.budget.get("tokens")
         reuse = Reuse(store, run, plan, facts, history)
+        self._limits = SharedLimits(store, run, self._ledger)
         self._attempts = Attempts(
-            RunEffects(self._ledger, history, reuse, budget, options.echo),
+            RunEffects(self._ledger, history, reuse, self._limits, budget, options.echo),
             Preparer(reuse.codes, facts, values.secrets),
             options.skip_commit_actions,
         )
@@ -132,15 +135,16 @@ class _Supervisor:
         self._round_at = monotonic() + (0 if claim.entries or run.cancel_requested else _ROUND_SECONDS)
         self._renew_at = monotonic() + lease_seconds() / 4
         self._let_go_at: float | None = None
+        self._plan, self._began_at = plan, history.began_at
+        self._has_started = False
+        self._deadline = inf  # of the flow's `timeout_seconds`, by the steady clock
 
     def run(self) -> None:
         ledger = self._ledger
         with ledger.lock:
             try:
                 ledger.entries.append(RunChanged(time(), RunState.RUNNING))
-                ledger.handle(Started())
-                if not self._claim.run.cancel_requested:
-                    ledger.launch_now()
+                self._start()
                 while not self._round():
                     pass
             except BaseException as error:
@@ -150,6 +154,20 @@ class _Supervisor:
             finally:
                 ledger.close()
                 self._attempts.close()
+                self._limits.close(self._attempts.active)
+
+    def _start(self) -> None:
+        """Unless the whole run must wait for its turn under a shared limit."""
+        plan, run, ledger = self._plan, self._claim.run, self._ledger
+        is_cancelled = run.cancel_requested or self._control.cancelling
+        if plan.limited and not is_cancelled and not self._limits.admit_run(plan, self._began_at is not None):
+            return
+        self._has_started = True
+        if seconds := plan.spec.timeout_seconds:
+            self._deadline = steady() + seconds - (time() - self._began_at if self._began_at else 0)
+        ledger.handle(Started())
+        if not is_cancelled and self._deadline > steady():
+            ledger.launch_now()
 
     def _round(self) -> bool:
         """Do what is due, then sleep until more is. True once the run is released."""
@@ -160,8 +178,15 @@ class _Supervisor:
         if is_round := now >= self._round_at:
             self._look_at_store(now)
         before = len(ledger.entries)
-        if self._control.cancelling:
+        if self._limits.is_in_use:
+            dispatcher.launch(self._limits.tend())
+        if not self._has_started:
+            self._start()
+        if self._control.cancelling and self._has_started:
             ledger.handle(Cancelled())
+        if self._deadline < inf and steady() >= self._deadline:
+            self._deadline = inf
+            ledger.handle(TimedOut(self._plan.spec.timeout_seconds or 0))
         self._waits.end_those_due()
         if ledger.stops:
             stopping, ledger.stops = ledger.stops, []
@@ -177,7 +202,8 @@ class _Supervisor:
             ledger.request_commit()
         dispatcher.attend()
         dispatcher.watched = dispatcher.needs_watching or ledger.uncommitted_since is not None
-        seconds = min(self._round_at - monotonic(), self._waits.next_timer - steady())
+        seconds = min(self._round_at - monotonic(), min(self._waits.next_timer, self._deadline) - steady())
+        seconds = min(seconds, LOOK_SECONDS) if self._limits.has_waiters else seconds
         self._sleep(0 if ledger.timers else GROUP_SECONDS if dispatcher.watched else seconds)
         return False
 
@@ -214,7 +240,13 @@ class _Supervisor:
             return machine.state
         if self._let_go_at is not None and (now >= self._let_go_at or not self._attempts.active):
             return RunState.QUEUED
-        if not machine.is_idle or ledger.timers or ledger.committing or self._waits.will_end_soon():
+        if self._limits.has_waiters:
+            is_idle = self._options.longest_sleep < inf and self._limits.is_all_that_waits(
+                self._claim.entries
+            )
+        else:
+            is_idle = machine.is_idle and self._has_started
+        if not is_idle or ledger.timers or ledger.committing or self._waits.will_end_soon():
             return None
         return RunState.WAITING
 
@@ -230,7 +262,7 @@ class _Supervisor:
         if ledger.failure is not None:
             raise ledger.failure
         run.state, run.outputs, run.error = state, machine.outputs, machine.error
-        run.wake_at = self._waits.wake_at if state is RunState.WAITING else None
+        run.wake_at = self._wake_at() if state is RunState.WAITING else None
         entries = [*ledger.entries, RunChanged(time(), state)]
         if not self._runs.release(self._claim, entries, len(self._waits.known_answers)):
             run.state, self._round_at = RunState.RUNNING, 0
@@ -238,6 +270,10 @@ class _Supervisor:
         if self._options.on_entries is not None:
             self._options.on_entries(entries)
         return True
+
+    def _wake_at(self) -> float | None:
+        times = [self._waits.wake_at or inf, time() + self._deadline - steady(), self._limits.ask_again_at]
+        return min(times) if min(times) < inf else None
 
     def _stop_everything(self) -> None:
         """Stop the attempts that are under way, and give them a while to go."""

@@ -84,6 +84,12 @@ class RemoteHost:
         value: str | None = self.ask("secret", name)
         return value
 
+    def note_start(self) -> None:
+        self.tell("note_start")
+
+    def place(self, request: int, wanted: bool) -> bool:
+        return bool(self.ask("place", request, wanted))
+
     def is_cancelled(self) -> bool:
         return False  # A worker is killed instead.
 

@@ -91,6 +91,8 @@ class RunViews:
 
     def is_sleeping(self, run: RunRow) -> bool:
         """Whether a waiting run will go on by itself."""
+        if self._store.limits.is_waiting(run):
+            return True
         with self._following(run) as followed:
             return any(past.wait and past.wait.kind == "timer" for past in followed.history.nodes.values())
 

@@ -62,6 +62,8 @@ class Node(StrictModel):
     executor: str | None = _about("local, process, dask, or a Dask scheduler's address.")
     resources: dict[str, float] = _about("Dask worker resources, such as {GPU: 1}.", {})
     pickle: bool = _about("Allow results that can only be stored pickled.", False)
+    limit: Names = _about("The `limits` in which each attempt, or a whole sub-flow, takes a place.", [])
+    limit_key: Any = _about("Each value of this has an allowance of its own.")
 
     for_each: Any = _about("A list. A loop runs its body for each item; any other node is mapped.")
     as_: str = _about("The item's name.", "item", alias="as")
@@ -85,6 +87,13 @@ class Budget(StrictModel):
     tokens: int | None = _about("No model call starts once this many tokens are spent.", ge=0)
 
 
+class SharedLimit(StrictModel):
+    """A bound that holds across all runs, processes and machines on a store."""
+
+    concurrency: int | None = _about("How many at once.", ge=1)
+    rate: str | None = _about("How many starts in any window, such as 60/minute or 5/10 seconds.")
+
+
 class Flow(StrictModel):
     """A dagy flow file."""
 
@@ -99,6 +108,10 @@ class Flow(StrictModel):
     fail_fast: bool = _about("Cancel the other branches at the first failure.", False)
     budget: Budget | None = None
     max_concurrent_runs: int = _about("Runs at once on a server; 0 is no limit.", 0, ge=0)
+    timeout_seconds: float | None = _about("The time allowed for a whole run.", gt=0, allow_inf_nan=False)
+    limits: dict[str, SharedLimit] = _about("Shared limits, by name.", {})
+    limit: Names = _about("The `limits` in which a whole run takes a place.", [])
+    limit_key: Any = _about("An expression over `params`. Each value has an allowance of its own.")
     params: dict[str, Param] = _about("The flow's parameters, by name.", {})
     nodes: dict[str, Node] = Field(description="The flow's nodes, by id.")
     outputs: dict[str, Any] = _about("What a run returns, by name.", {})

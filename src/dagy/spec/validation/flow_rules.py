@@ -30,6 +30,7 @@ from dagy.spec.model import UNSET, FlowSpec, NodeSpec, ParamSpec, whole
 from dagy.spec.params import objection
 from dagy.spec.ports import ANY_PORT, PARAM_TYPES, Port, Ports, member_port, node_class, ports_of
 from dagy.spec.problems import InvalidFlow, KeyPath, Problem, shown, suggest
+from dagy.spec.shared_limits import BadLimit, Limit
 from dagy.spec.validation import graph_rules, node_rules, type_rules
 from dagy.spec.validation.levels import Level, LinkKind, Site
 from dagy.spec.wiring import ReadAt, config_settings, control_settings, variables_inside
@@ -176,8 +177,31 @@ def _check_flow_settings(level: Level) -> None:
         if key != "tokens" or type(tokens) is not int or tokens < 0:
             cause = f"a budget cannot be {shown(spec.budget)}"
             site.report(("budget", key), "bad-value", cause, "Write {tokens: N}, with a whole number.")
+    node_rules.check_timeout(site, spec.timeout_seconds)
+    if spec.limits or spec.limit or spec.limit_key is not None:
+        _check_limits(site, spec)
     if spec.triggers:
         _check_triggers(site, spec)
+
+
+def _check_limits(site: Site, spec: FlowSpec) -> None:
+    for name, definition in spec.limits.items():
+        try:
+            Limit(name, **definition)
+        except BadLimit as error:
+            site.report(("limits", name), "bad-value", error.cause, error.fix)
+    node_rules.check_limit(site, spec.limit)
+    if spec.limit_key is None:
+        return
+    keys = ("limit_key",)
+    if not spec.limit:
+        site.report(keys, "misplaced-key", "'limit_key' applies only together with `limit`", "Add `limit`.")
+    elif (template := _parse(site, keys, spec.limit_key, ReadAt.OUTSIDE)) is not None:
+        if all(reference.name in ("params", "run") for reference in references(template)):
+            _resolve_all(site, keys, spec.limit_key, template, ReadAt.OUTSIDE)
+        else:
+            cause = "a flow's `limit_key` is read before any node runs, and sees only `params` and `run`"
+            site.report(keys, "bad-value", cause, "Write it as ${{ params.NAME }}.")
 
 
 def _objection(param: ParamSpec, written: Any) -> str | None:

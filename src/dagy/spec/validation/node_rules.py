@@ -18,6 +18,7 @@ from dagy.spec.literals import unwrap
 from dagy.spec.model import RESERVED_NAMES, UNSET, NodeSpec
 from dagy.spec.ports import Ports, node_class
 from dagy.spec.problems import InvalidFlow, nearest, shown, suggest
+from dagy.spec.shared_limits import BadLimit, limits_in
 from dagy.spec.validation.levels import Site, is_name
 from dagy.values.secrecy import MASK
 
@@ -78,10 +79,27 @@ def check_options(site: Site, node: NodeSpec, options: Mapping[str, Any]) -> Non
             site.report((key,), "bad-value", cause, "Correct it.")
         if misplaced := _misplaced(node, key):
             site.report((key,), "misplaced-key", *misplaced)
+    if "limit" in options:
+        check_limit(site, node.limit)
     if "as" in options:
         _check_item_name(site, node.as_)
     if node.type == "loop":
         _check_loop(site, node)
+
+
+def check_limit(site: Site, given: Any) -> None:
+    try:
+        limits_in(given, site.level.flow.limits)
+    except BadLimit as error:
+        if error.name not in site.level.flow.limits:  # A wrong definition is reported where it stands.
+            site.report(("limit",), "unknown-limit", error.cause, error.fix)
+
+
+def check_timeout(site: Site, seconds: Any) -> None:
+    holds, wanted = _RANGES["timeout_seconds"]
+    if seconds is not None and not holds(seconds):
+        cause = f"'timeout_seconds' must be {wanted}, not {shown(seconds)}"
+        site.report(("timeout_seconds",), "bad-value", cause, "Correct it.")
 
 
 def _misplaced(node: NodeSpec, key: str) -> tuple[str, str] | None:
@@ -101,6 +119,12 @@ def _misplaced(node: NodeSpec, key: str) -> tuple[str, str] | None:
         return "a loop over a state has one output, its final state", "Collect values with `next`."
     if key == "flow" and node.type != "subflow":
         return "'flow' applies only to a sub-flow", "Set `type: subflow`, or remove it."
+    if key in ("limit", "limit_key") and is_loop:
+        return f"'{key}' applies to the nodes inside a loop, not to the whole", "Move it to them."
+    if key == "limit_key" and not (
+        node.limit or getattr(node.target, "node_options", {}).get("limit") or (node.flow and node.flow.limit)
+    ):
+        return "'limit_key' applies only together with `limit`", "Add `limit`, or remove it."
     is_for_attempts = key in _ATTEMPT_KEYS or (key == "concurrency_limit" and not has_items)
     if is_for_attempts and node.type in ("loop", "subflow"):
         return f"'{key}' applies to the nodes inside a {node.type}, not to the whole", "Move it to them."

@@ -21,6 +21,7 @@ from dagy.nodes.builtin.llm.conversation import Message, Question
 from dagy.nodes.builtin.llm.replies import Answer
 from dagy.nodes.builtin.llm.session import Session
 from dagy.nodes.builtin.llm.settings import LLM_EXTRA, ModelSettings, PromptSettings
+from dagy.nodes.traits import Traits
 from dagy.nodes.typed import TypedNode
 from dagy.values.jsonform import to_text
 
@@ -30,6 +31,8 @@ class ChatConfig(ModelSettings, PromptSettings):
 
 
 class LlmChat(TypedNode[ChatConfig]):
+    _traits = Traits(limits_requests=True)
+
     @classmethod
     def metadata(cls) -> NodeMetadata:
         about = "Asks a language model, and gives its text, its tool calls, or JSON checked against a schema."

@@ -26,6 +26,7 @@ from dagy.nodes.builtin.llm.replies import InputRefused
 from dagy.nodes.builtin.llm.session import Session, digest_of
 from dagy.nodes.builtin.llm.settings import LLM_EXTRA, RowSettings, ServerSettings
 from dagy.nodes.builtin.llm.texts import TEXTS_IN, Texts
+from dagy.nodes.traits import Traits
 from dagy.nodes.typed import NodeConfig, TypedNode, setting
 
 _LOCAL_MODEL: Final = "Xenova/all-MiniLM-L6-v2"
@@ -62,6 +63,8 @@ class EmbedConfig(ServerSettings, RowSettings, EmbeddingSettings):
 
 
 class LlmEmbed(TypedNode[EmbedConfig]):
+    _traits = Traits(limits_requests=True)
+
     @classmethod
     def metadata(cls) -> NodeMetadata:
         about = "Gives each text a vector, from a local model that needs no key or from OpenAI's API."

@@ -29,6 +29,7 @@ from dagy.nodes.builtin.llm.session import Model, Session
 from dagy.nodes.builtin.llm.settings import LLM_EXTRA, PROVIDER_HELP, ModelSettings, ProviderName, RowSettings
 from dagy.nodes.builtin.llm.texts import TEXTS_IN, Texts
 from dagy.nodes.builtin.transforms.text_splitter import split_text
+from dagy.nodes.traits import Traits
 from dagy.nodes.typed import NodeConfig, TypedNode, setting
 
 
@@ -46,6 +47,7 @@ Config = TypeVar("Config", bound=PerRowConfig)
 
 
 class PerRowNode(TypedNode[Config]):
+    _traits = Traits(limits_requests=True)
     result_name: ClassVar[str]
 
     @classmethod

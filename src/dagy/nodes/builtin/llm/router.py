@@ -24,6 +24,7 @@ from dagy.nodes.builtin.llm.conversation import Question
 from dagy.nodes.builtin.llm.per_row import classify
 from dagy.nodes.builtin.llm.session import Session
 from dagy.nodes.builtin.llm.settings import LLM_EXTRA, ModelSettings, PromptSettings
+from dagy.nodes.traits import Traits
 from dagy.nodes.typed import TypedNode, setting
 from dagy.values.jsonform import to_text
 
@@ -59,6 +60,8 @@ class RouterConfig(PromptSettings):
 
 
 class LlmRouter(TypedNode[RouterConfig]):
+    _traits = Traits(limits_requests=True)
+
     @classmethod
     def metadata(cls) -> NodeMetadata:
         about = "Chooses a model by rule or by classification, and falls back in order when one fails."

@@ -100,10 +100,11 @@ class Session:
         while True:
             while (pause := self._paused_until - time.monotonic()) > 0:
                 await asyncio.sleep(pause)
-            self._context.check_budget()
             tries += 1
             try:
-                return self._counted(await send())
+                async with self._context.recorder.place():
+                    self._context.check_budget()
+                    return self._counted(await send())
             except RetryableError as failure:
                 if not self._retries or (failure.retry_after or 0) > _LONGEST_PAUSE_SECONDS:
                     raise  # to the engine, whose waits survive a restart
