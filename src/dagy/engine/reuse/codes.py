@@ -111,7 +111,7 @@ class Codes:
             roots,
             parts,
             short_digest(b"".join([*(part.digest for part in parts), text, conversions.encode()])),
-            None if node.work.is_node else _own_name(unwrapped(source.objects[0])),
+            None if node.work.is_node or not source.objects else _own_name(unwrapped(source.objects[0])),
             (pack_uses(uses),) if uses else (),
             any(part.lines or part.by_name is not None for part in parts),
         )
