@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import dagy
-from dagy.cli import authoring, catalogue, history, limits, maintenance, running, serving
+from dagy.cli import authoring, catalogue, history, limits, maintenance, queueing, running, serving
 from dagy.cli.terminal import Terminal
 
 
@@ -41,6 +41,7 @@ def build_app() -> typer.Typer:
         *(authoring.init, authoring.validate, authoring.plan, authoring.graph, authoring.export),
         *(running.run, running.rerun, running.resume, running.signal, running.cancel),
         *(history.runs, history.show, history.logs, limits.limits, catalogue.nodes, maintenance.prune),
+        *(queueing.start, queueing.events),
     ):
         app.command()(command)
     app.add_typer(maintenance.secret, name="secret")

@@ -1,4 +1,4 @@
-"""The commands `serve`, `token` and `deploy`."""
+"""The commands `serve`, `worker`, `token` and `deploy`."""
 
 import os
 from enum import StrEnum
@@ -19,6 +19,20 @@ if TYPE_CHECKING:
 _FILES_SHOWN = 40
 
 OrgOption = Annotated[str, typer.Option("--org", help="The organisation.")]
+Folder = Annotated[
+    Path, typer.Argument(metavar="DIR", exists=True, file_okay=False, help="The folder of flows.")
+]
+Runners = Annotated[
+    int | None,
+    typer.Option(
+        metavar="N", min=1, help="Processes that share a folder's runs.", show_default="cores, to 4"
+    ),
+]
+RunsPerRunner = Annotated[int, typer.Option(metavar="N", min=1, help="Runs that one of them drives at once.")]
+ShutdownSeconds = Annotated[
+    float,
+    typer.Option(metavar="N", min=0, help="How long running nodes may go on once it is stopped."),
+]
 
 
 class Role(StrEnum):
@@ -30,6 +44,7 @@ class Role(StrEnum):
 
 def register(app: typer.Typer) -> None:
     app.command()(serve)
+    app.command()(worker)
     app.command()(deploy)
     tokens = typer.Typer(help="Create, list and revoke the server's tokens.", no_args_is_help=True)
     tokens.command("create")(create_token)
@@ -39,9 +54,7 @@ def register(app: typer.Typer) -> None:
 
 
 def serve(
-    folder: Annotated[
-        Path, typer.Argument(metavar="DIR", exists=True, file_okay=False, help="The folder of flows.")
-    ] = Path(),
+    folder: Folder = Path(),
     host: Annotated[str, typer.Option(metavar="HOST", help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(metavar="PORT", min=0, max=65535, help="0 takes a free one.")] = 4000,
     store: StorePlace = None,
@@ -52,22 +65,12 @@ def serve(
         str | None,
         typer.Option(metavar="URL", help="Let a FlowGram editor there use /api/task/ with no token."),
     ] = None,
-    runners: Annotated[
-        int | None,
-        typer.Option(
-            metavar="N", min=1, help="Processes that share a folder's runs.", show_default="cores, to 4"
-        ),
-    ] = None,
-    runs_per_runner: Annotated[
-        int, typer.Option(metavar="N", min=1, help="Runs that one of them drives at once.")
-    ] = 32,
+    runners: Runners = None,
+    runs_per_runner: RunsPerRunner = 32,
     max_queued: Annotated[
         int, typer.Option(metavar="N", min=1, help="Queued runs of an organisation before 429.")
     ] = 10_000,
-    shutdown_seconds: Annotated[
-        float,
-        typer.Option(metavar="N", min=0, help="How long running nodes may go on once the server is stopped."),
-    ] = 10,
+    shutdown_seconds: ShutdownSeconds = 10,
 ) -> None:
     """Serve a folder's flows: the HTTP API, their triggers and the designer."""
     from dagy.server import serving
@@ -87,6 +90,25 @@ def serve(
         **chosen,
     )
     serving.serve(settings, _announce)
+
+
+def worker(
+    folder: Folder = Path(),
+    store: StorePlace = None,
+    runners: Runners = None,
+    runs_per_runner: RunsPerRunner = 32,
+    shutdown_seconds: ShutdownSeconds = 10,
+) -> None:
+    """Carry on a folder's runs and fire deployed triggers: the server without HTTP."""
+    from dagy.server import serving
+    from dagy.server.settings import Settings
+
+    chosen: dict[str, Any] = {"runs_per_runner": runs_per_runner} | ({"runners": runners} if runners else {})
+    settings = Settings(folder.resolve(), store=store, shutdown_seconds=shutdown_seconds, **chosen)
+    message = (
+        f"Working on the flows in {settings.folder}\nCtrl-C stops it. Unfinished runs are left for the next."
+    )
+    serving.work(settings, lambda: typer.echo(message))
 
 
 def _announce(url: str, server: "ServerParts") -> None:
@@ -131,7 +153,7 @@ def deploy(
             if len(files) > _FILES_SHOWN:
                 terminal.say(f"  and {len(files) - _FILES_SHOWN:,} more, which --json lists")
         if any(trigger["type"] != "manual" for trigger in made.triggers):
-            terminal.say("Its triggers fire while `dagy serve` runs on this store.")
+            terminal.say("Its triggers fire while `dagy serve` or `dagy worker` runs on this store.")
 
 
 def create_token(

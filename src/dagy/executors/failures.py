@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import signal
 import sysconfig
 import traceback
 from collections.abc import Callable
@@ -49,6 +50,8 @@ def outcome_of(error: BaseException, codec: Codec) -> Failed | Waiting:
             return failure_of(problem)
     failure = failure_of(error)
     failure.origin = "store" if type(error) is OwnStoreError else "node"
+    # Ctrl-C in a terminal also reaches a task's subprocesses, before their host has begun to stop.
+    failure.lost = failure.type == "CalledProcessError" and vars(error).get("returncode") == -signal.SIGINT
     return failure
 
 

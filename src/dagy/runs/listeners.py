@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import os
-import threading
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
+from dagy.forks import ForkSafeLock
 from dagy.store.store import Store
 
-_listeners: dict[Hashable, dict[object, Callable[[], None]]] = {}
-_lock = threading.Lock()
+_listeners: dict[Hashable, dict[object, Callable[[], object]]] = {}
+_lock = ForkSafeLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_listeners.clear)
 
 
 @contextmanager
-def listening(subject: Hashable, wake: Callable[[], None]) -> Iterator[None]:
-    """`subject` is a run's id, or what `tell_workers` tells. `wake` is called on any thread."""
+def listening(subject: Hashable, wake: Callable[[], object]) -> Iterator[None]:
+    """`wake` is called on any thread. A run's id is the subject that its owner has let go of it."""
     key = object()
     with _lock:
         _listeners.setdefault(subject, {})[key] = wake
@@ -33,16 +35,40 @@ def tell(subject: Hashable) -> None:
             wake()
 
 
+def commits_of(run_id: str) -> Hashable:
+    return "commits", run_id
+
+
+def work_in(store: Store, *, woken: bool) -> Hashable:
+    """The subject that a run has been queued, or that a waiting one is `woken`."""
+    return store.name, woken
+
+
 def tell_workers(store: Store, *, woken: bool = False) -> None:
-    """A run has been queued, or a waiting one is `woken`."""
-    tell((store.address, woken))
+    tell(work_in(store, woken=woken))
 
 
-def _forget() -> None:
-    global _lock
-    _lock = threading.Lock()
-    _listeners.clear()
+class LoopListener:
+    """For a listener on an event loop."""
 
+    def __init__(self) -> None:
+        import asyncio
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget)
+        self._loop = asyncio.get_running_loop()
+        self._heard = asyncio.Event()
+
+    def wake(self) -> None:
+        with suppress(RuntimeError):  # The loop has closed.
+            self._loop.call_soon_threadsafe(self._heard.set)
+
+    async def wait(self, seconds: float) -> bool:
+        """Whether it was woken before the time was up."""
+        import asyncio
+
+        try:
+            async with asyncio.timeout(seconds):
+                await self._heard.wait()
+        except TimeoutError:
+            return False
+        self._heard.clear()
+        return True

@@ -17,13 +17,14 @@ from dagy.engine.runtime.options import Control, Options
 from dagy.engine.runtime.supervisor import drive
 from dagy.errors import DagyError
 from dagy.executors.local import start_thread
-from dagy.runs.listeners import tell
+from dagy.runs.listeners import commits_of, tell
 from dagy.store.database import StoreError
 from dagy.store.journal import Entry, NodeCompleted
 from dagy.store.runs import Claim, RunBusy, RunNotFound, RunRow, RunState, run_error
 from dagy.store.store import Store
 
 MAX_CRASHES: Final = 5  # of a run's owners, with no node finishing in between
+STOPPING_SECONDS: Final = 15  # for the nodes that a shutdown cuts short to go
 _LONGEST_SLEEP_SECONDS: Final = 2.0  # A run that sleeps for longer gives up its place meanwhile.
 _log = logging.getLogger("dagy")
 
@@ -57,17 +58,19 @@ class Runner:
 
     def take(self, run: RunRow) -> bool:
         with self._changed:
+            if self._stopping:
+                return False
             control = self._controls[run.id] = Control()
         start_thread(partial(self._attend, run, control))
         return True
 
-    def stop(self, grace_seconds: float, most_seconds: float | None = None) -> None:
+    def stop(self, grace_seconds: float) -> None:
         """Returns once every run has ended or is back in the queue."""
         with self._changed:
             self._stopping = True
             for control in self._controls.values():
                 control.let_go(grace_seconds)
-            self._changed.wait_for(lambda: not self._controls, most_seconds)
+            self._changed.wait_for(lambda: not self._controls, grace_seconds + STOPPING_SECONDS)
 
     def _attend(self, run: RunRow, control: Control) -> None:
         claim, ending = None, Ending.HELD_BACK
@@ -127,7 +130,7 @@ class Runner:
         pass_on = options.on_entries
 
         def on_entries(entries: Sequence[Entry]) -> None:
-            tell(run.id)
+            tell(commits_of(run.id))
             # Only crashes without progress between them count.
             if run.crashes and any(type(entry) is NodeCompleted for entry in entries):
                 with suppress(StoreError):

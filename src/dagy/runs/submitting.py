@@ -3,15 +3,25 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from dagy.runs.drafts import Draft, store_run
-from dagy.runs.errors import QueueFull
+from dagy.runs.errors import QueueFull, Refused
 from dagy.runs.listeners import tell_workers
 from dagy.store.database import repeatable
 from dagy.store.runs import RunRow, RunState
 from dagy.store.store import Store
+
+
+def set_turn(run: RunRow, priority: int, delay_seconds: float) -> None:
+    """Say when a new run leaves the queue: a higher priority first, and not before the delay is over."""
+    if type(priority) is not int or abs(priority) >= 2**31:
+        raise Refused(f"A priority is a whole number, such as 10 or -1, not {priority!r}.", "priority")
+    if not (isinstance(delay_seconds, int | float) and 0 <= delay_seconds < 2**31):
+        raise Refused(f"A delay is a number of seconds from 0 on, not {delay_seconds!r}.", "delay_seconds")
+    run.priority, run.wake_at = priority, time.time() + delay_seconds if delay_seconds else None
 
 
 @dataclass(slots=True)

@@ -16,7 +16,7 @@ from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Final, Protocol
 
 from dagy.errors import DagyError
-from dagy.runs.listeners import listening, tell
+from dagy.runs.listeners import listening, tell, work_in
 from dagy.runs.runner import Ending
 from dagy.store.queue import FlowName
 from dagy.store.runs import RunRow, lease_seconds
@@ -86,14 +86,19 @@ class Worker:
         self._thread.join(grace_seconds + 1)  # It may be waiting for a store that is away.
         self._runners.stop(grace_seconds)
 
+    def reconsider(self, run_id: str) -> None:
+        """Ask its runners again whether they have the run's code."""
+        self._inbox.put(lambda: self._foreign.discard(run_id))
+        self._inbox.put(self._sweep_now)
+
     def _runner_is_done(self, run: RunRow, ending: Ending) -> None:
         self._inbox.put(lambda: self._free(run, ending))
         tell(run.id)
 
     def _work(self) -> None:
         with (
-            listening((self._store.address, False), lambda: self._inbox.put(self._read_queue_again)),
-            listening((self._store.address, True), lambda: self._inbox.put(self._sweep_now)),
+            listening(work_in(self._store, woken=False), lambda: self._inbox.put(self._read_queue_again)),
+            listening(work_in(self._store, woken=True), lambda: self._inbox.put(self._sweep_now)),
         ):
             while not self._stopping:
                 try:

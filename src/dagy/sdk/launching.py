@@ -60,7 +60,7 @@ def start(
         if (finished := _own_and_drive(store, draft, flow, plan, options)) is not None:
             return finished
         known = store.runs.get(draft.run.id)  # another process took the id just now
-    _check_is_same(store, known, plan, params)
+    check_is_same(store, known, plan, params)
     return resume(store, known, options, flow, meta)
 
 
@@ -179,7 +179,7 @@ def _own_and_drive(store: Store, draft: Draft, flow: BaseFlow, plan: Plan, optio
     return _driven(store, claim, plan, options)
 
 
-def _check_is_same(store: Store, known: RunRow, plan: Plan, params: Mapping[str, Any] | None) -> None:
+def check_is_same(store: Store, known: RunRow, plan: Plan, params: Mapping[str, Any] | None) -> None:
     fix = f"Use another run id, or `dagy rerun {known.id}` to make a new run that reuses its results."
     if not has_same_wiring(recorded_flow(store, known), plan.spec):
         which = f"flow '{known.flow}'" + (" as it was wired then" if known.flow == plan.spec.name else "")

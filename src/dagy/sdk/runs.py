@@ -12,11 +12,12 @@ from dagy.engine.runtime.options import Options
 from dagy.errors import DagyError
 from dagy.executors.local import start_thread
 from dagy.nodes.execution import NodeState
-from dagy.runs.signals import cancel_run
+from dagy.runs.signals import cancel_run, send_signal
 from dagy.runs.views import Run
 from dagy.sdk import launching
 from dagy.sdk.base_flow import BaseFlow
 from dagy.sdk.loading import FlowLike, as_flow
+from dagy.sdk.workers import is_carried_on_here
 from dagy.spec.importing.modules import stop_if_importing
 from dagy.store.run_meta import RunMeta
 from dagy.store.runs import RunState
@@ -26,16 +27,16 @@ _CANCEL_SECONDS = 15.0
 
 
 class _Unfinished(DagyError):
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Any) -> None:
         super().__init__(run)
-        self.run = run
+        self.run: Run = run  # from a client, its own record of the run
 
     def __reduce__(self) -> tuple[Any, ...]:
         return DagyError, (str(self),)  # a Run holds a connection, so only the message leaves the process
 
 
 class RunFailed(_Unfinished):
-    """A flow that was called as a function failed or was cancelled. `run` has the details."""
+    """The run whose result was asked for failed or was cancelled. `run` has the details."""
 
     def __str__(self) -> str:
         run, error = self.run, self.run.error
@@ -112,6 +113,9 @@ async def arun(
         except BaseException as error:
             result.set_exception(error)
 
+    # It is cancelled only with all tasks, as when Ctrl-C ends `asyncio.run`.
+    canary = asyncio.create_task(asyncio.Event().wait())
+    options.loop_is_closing = canary.cancelling
     start_thread(partial(contextvars.copy_context().run, work))
     finished = asyncio.wrap_future(result)
     try:
@@ -120,6 +124,8 @@ async def arun(
         options.control.cancel()
         await asyncio.wait([finished])
         raise
+    finally:
+        canary.cancel()
 
 
 def resume(run_id: str, *, store: StoreAddress = None) -> Run:
@@ -149,9 +155,13 @@ def rerun(
 
 
 def signal(run_id: str, node_path: str, value: Any, *, store: StoreAddress = None) -> Run:
-    """Answer a waiting node, and continue the run here unless another process owns it."""
+    """Answer a waiting node, and continue the run here unless another process, or a worker, has it."""
     opened = _store_to_run_in(store)
-    return launching.answer(opened, opened.runs.get(run_id), node_path, value, Options())
+    row = opened.runs.get(run_id)
+    if not is_carried_on_here(opened, row):
+        return launching.answer(opened, row, node_path, value, Options())
+    send_signal(opened, row, node_path, value)
+    return Run(opened, opened.runs.get(run_id))
 
 
 def cancel(run_id: str, *, store: StoreAddress = None) -> Run:

@@ -5,6 +5,7 @@ import time
 
 from dagy.errors import DagyError
 from dagy.runs.deployments.versions import Deployments
+from dagy.runs.errors import Conflict
 from dagy.runs.submitting import Submitter
 from dagy.runs.triggers.firing import TriggerThread
 from dagy.runs.triggers.registering import Trigger
@@ -65,6 +66,10 @@ class ServerParts:
         self.inspectors.close()
 
     def maker_for(self, trigger: Trigger) -> ServedRunMaker:
+        if not trigger.deployment:
+            raise Conflict(
+                f"Flow '{trigger.flow}' is not deployed: only a program's dagy.Worker has its code."
+            )
         return self.requests.maker(trigger.org, self.deployments.program(trigger.deployment))
 
     def _queued(self, run: RunRow) -> None:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +16,7 @@ from dagy.runs.drafts import Draft
 from dagy.runs.rerunning import check_can_rerun
 from dagy.runs.resuming import queue_to_resume
 from dagy.runs.signals import cancel_run, send_signal
-from dagy.runs.submitting import Submitter
+from dagy.runs.submitting import Submitter, set_turn
 from dagy.server.access.tokens import Caller
 from dagy.server.errors import Refusal
 from dagy.server.flows.files import FlowFiles
@@ -53,18 +54,24 @@ class RunRequests:
         return run
 
     def start(self, caller: Caller, name: str, request: RunRequest, key: str | None) -> RunRow:
-        org, run_id, fingerprint = caller.org, None, None
-        if key is not None:
+        org, run_id, fingerprint = caller.org, request.run_id, None
+        if run_id is None and key is not None:
             run_id = _digest([org, name, key])
+        elif re.fullmatch("[0-9a-f]{20}", run_id or ""):
+            raise Refusal(422, "Ids of 20 hex digits are kept for triggers. Choose another.", field="run_id")
+        if run_id is not None:
             fingerprint = _digest([write_data(request.params), request.environment, request.version])
         if run_id is None or not self._store.runs.find(run_id):
             program, environment = self._chosen(org, name, request)
             maker = self._maker_for(caller, program, request.params)
             draft = maker.draft(request.params, run_id=run_id, environment=environment, request=fingerprint)
+            set_turn(draft.run, request.priority, request.delay_seconds)
             if self._submitter.submit(draft):
                 return draft.run
             run_id = draft.run.id
-        earlier = self.get(org, run_id)
+        earlier = self._store.runs.get(run_id)
+        if request.run_id and (earlier.org, earlier.flow, earlier.meta.request) != (org, name, fingerprint):
+            raise Refusal(409, f"Another request started run {run_id}. Use another id.", field="run_id")
         if earlier.meta.request != fingerprint:
             message = f"This key started run {run_id} with another request. Use a new key for a new run."
             raise Refusal(422, message, field="Idempotency-Key")

@@ -4,6 +4,7 @@ import logging
 import signal
 import socket
 from collections.abc import Callable
+from queue import SimpleQueue
 from types import FrameType
 from typing import Final
 
@@ -46,8 +47,7 @@ def serve(settings: Settings, announce: Callable[[str, ServerParts], None]) -> N
     """`announce` gets the server's address, once connections to it are taken."""
     if settings.editor_origin and not is_loopback(settings.host):
         raise DagyError("--editor-origin lets a page run code without a token, so it needs --host 127.0.0.1.")
-    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
-    _log.setLevel(logging.INFO)
+    _show_log()
     with _listen(settings) as listener:
         parts = ServerParts(settings)
         if not is_loopback(settings.host) and len(root_token(parts.store)) < _SHORTEST_SAFE_TOKEN:
@@ -61,10 +61,33 @@ def serve(settings: Settings, announce: Callable[[str, ServerParts], None]) -> N
             announce(f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}", parts)
             server.run([listener])
         finally:
-            for number in (signal.SIGINT, signal.SIGTERM):  # A second one ends the wait for running nodes.
-                signal.signal(number, signal.SIG_DFL)
-            _log.info("Stopping. Running nodes have %g s to finish.", settings.shutdown_seconds)
-            parts.stop()
+            _stop(parts)
+
+
+def work(settings: Settings, announce: Callable[[], None]) -> None:
+    """The server without HTTP."""
+    _show_log()
+    parts, stopping = ServerParts(settings), SimpleQueue[int]()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda number, _: stopping.put(number))
+    parts.start()
+    try:
+        announce()
+        stopping.get()
+    finally:
+        _stop(parts)
+
+
+def _show_log() -> None:
+    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
+    _log.setLevel(logging.INFO)
+
+
+def _stop(parts: ServerParts) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):  # A second one ends the wait for running nodes.
+        signal.signal(number, signal.SIG_DFL)
+    _log.info("Stopping. Running nodes have %g s to finish.", parts.settings.shutdown_seconds)
+    parts.stop()
 
 
 def _listen(settings: Settings) -> socket.socket:

@@ -47,6 +47,8 @@ class RunQueue:
         return self._select(only, f"{_RUNNING} ORDER BY num")
 
     def _select(self, only: Collection[FlowName] | None, condition: str, *args: object) -> list[RunRow]:
+        if only is not None and not only:
+            return []
         chosen = f"({' OR '.join([_FLOW] * len(only))}) AND " if only else ""
         names = (part for flow in only or () for part in flow)
         return select_runs(self._db, chosen + condition, (*names, *args), values=False)

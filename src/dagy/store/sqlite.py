@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import sqlite3
 import threading
 import time
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
@@ -36,41 +38,39 @@ class SqliteDatabase:
         self._level = "FULL" if sync else "NORMAL"
         self._lock = threading.RLock()
         self._reading = threading.Lock()
+        self._cursor: sqlite3.Cursor | None = (
+            self._connect()
+        )  # this and the next are None until a forked child needs them
         self._reader: sqlite3.Cursor | None = None
-        try:
-            self._connection = self._connect()
-            self._cursor = self._connection.cursor()
-            self._use_wal()
-            self._cursor.execute(f"PRAGMA synchronous={self._level}")
-        except sqlite3.Error as error:
-            raise self._explained(error) from None
+        _databases.add(self)
 
-    def _connect(self) -> sqlite3.Connection:
-        return sqlite3.connect(
-            self._path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
-        )
-
-    def _use_wal(self) -> None:
-        # Two processes that switch a new file together get "busy" at once, without the usual wait.
+    def _connect(self) -> sqlite3.Cursor:
+        # Two processes that switch a new file to WAL together get "busy" at once, without the usual wait.
         deadline = time.monotonic() + _BUSY_SECONDS
         while True:
             try:
-                self._cursor.execute("PRAGMA journal_mode=WAL").fetchall()
-            except sqlite3.OperationalError as error:
+                connection = sqlite3.connect(
+                    self._path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
+                )
+                connection.execute("PRAGMA journal_mode=WAL").fetchall()
+                return connection.execute(f"PRAGMA synchronous={self._level}")
+            except sqlite3.Error as error:
                 if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                    raise
+                    raise self._explained(error) from None
                 time.sleep(0.01)
-            else:
-                return
+
+    def _writer(self) -> sqlite3.Cursor:
+        self._cursor = self._cursor or self._connect()
+        return self._cursor
 
     def query(self, sql: str, args: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
         try:
             if not self._lock.acquire(blocking=self._path == ":memory:" or not sql.startswith("SELECT")):
                 with self._reading:  # A read does not wait behind a write that waits for another process.
-                    self._reader = self._reader or self._connect().cursor()
-                    return self._reader.execute(_dialect(sql), args).fetchall()
+                    self._reader = self._reader or self._connect()
+                    return list(self._reader.execute(_dialect(sql), args))
             try:
-                return self._cursor.execute(_dialect(sql), args).fetchall()
+                return self._writer().execute(_dialect(sql), args).fetchall()
             finally:
                 self._lock.release()
         except _FAILURES as error:
@@ -79,14 +79,15 @@ class SqliteDatabase:
     def execute(self, sql: str, args: Sequence[Any] = ()) -> int:
         with self._lock:
             try:
-                return self._cursor.execute(_dialect(sql), args).rowcount
+                return self._writer().execute(_dialect(sql), args).rowcount
             except _FAILURES as error:
                 raise self._explained(error) from None
 
     @contextmanager
     def transaction(self, *, sync: bool = False, lock: str | None = None) -> Iterator[None]:
         with self._lock:
-            if self._connection.in_transaction:
+            connection = self._writer().connection
+            if connection.in_transaction:
                 yield
                 return
             if sync:
@@ -96,8 +97,8 @@ class SqliteDatabase:
                 yield
                 self.execute("COMMIT")
             finally:
-                if self._connection.in_transaction:
-                    self._connection.rollback()
+                if connection.in_transaction:
+                    connection.rollback()
                 if sync:
                     self.execute(f"PRAGMA synchronous={self._level}")
 
@@ -110,9 +111,8 @@ class SqliteDatabase:
 
     def close(self) -> None:
         with self._lock, self._reading:
-            if self._reader:
-                self._reader.connection.close()
-            self._connection.close()
+            for cursor in filter(None, (self._reader, self._cursor)):
+                cursor.connection.close()
 
     def _explained(self, error: Exception) -> StoreError:
         fixes = {
@@ -128,3 +128,33 @@ class SqliteDatabase:
         if code == sqlite3.SQLITE_BUSY:
             self.failed_at = time.monotonic()
         return StoreError(f"The store at {self._path} failed: {error}. {fixes.get(code, '')}".strip())
+
+
+# SQLite keeps a file's locks for the whole process, and a forked child would believe that it holds its
+# parent's. So a fork waits until no connection is in use, and the child closes those that it inherits.
+_databases: weakref.WeakSet[SqliteDatabase] = weakref.WeakSet()
+_forking = threading.local()
+
+
+def _before_fork() -> None:
+    _forking.databases = sorted(_databases, key=id)
+    for database in _forking.databases:
+        database._lock.acquire()
+        database._reading.acquire()
+
+
+def _after_fork(*, in_child: bool) -> None:
+    for database in vars(_forking).pop("databases", ()):
+        database._reading.release()
+        database._lock.release()
+        if in_child and database._path != ":memory:":
+            database.close()
+            database._cursor = database._reader = None
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork,
+        after_in_parent=lambda: _after_fork(in_child=False),
+        after_in_child=lambda: _after_fork(in_child=True),
+    )

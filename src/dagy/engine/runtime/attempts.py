@@ -90,6 +90,8 @@ class Attempts:
         if self.effects.abandoned:
             return  # its outcome is that of being stopped: the next owner runs it again
         if type(outcome) is Failed:
+            if self.paused and job.live:
+                return  # The shutdown may be its cause, and the next owner runs it again.
             outcome = ended.outcome = outcome.masked(self._mask)
             if outcome.origin != "node" and job.live:
                 self._stop_run(job, outcome)

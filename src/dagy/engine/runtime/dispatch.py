@@ -44,7 +44,7 @@ class Dispatcher:
         self._ledger = attempts.ledger
         self._default_executor = default_executor
         self._open_executor = open_executor
-        self._callers_loop = options.loop
+        self._options = options
         self._on_loop: OnLoop | None = None
         self._remotes: dict[str, Remote] = {}
         self._bound_for: dict[Job, Remote] = {}
@@ -76,7 +76,7 @@ class Dispatcher:
             if self._on_loop is None:
                 from dagy.engine.runtime.on_loop import OnLoop
 
-                self._on_loop = OnLoop(self._attempts, self._callers_loop, self._threads.context)
+                self._on_loop = OnLoop(self._attempts, self._options, self._threads.context)
             self._on_loop.launch(on_loop)
         self._see_to_ready()
 

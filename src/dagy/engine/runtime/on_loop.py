@@ -12,20 +12,20 @@ from dagy.engine.machine.messages import Ended
 from dagy.engine.machine.scopes import Job
 from dagy.engine.runtime.attempt_effects import AttemptHost
 from dagy.engine.runtime.attempts import Attempts
+from dagy.engine.runtime.options import Options
 from dagy.executors.local import enter_loop, shared_loop
 from dagy.executors.protocol import Call, Failed, Outcome
 from dagy.executors.work import aperform
 
 
 class OnLoop:
-    def __init__(
-        self, attempts: Attempts, callers_loop: asyncio.AbstractEventLoop | None, context: Context
-    ) -> None:
+    def __init__(self, attempts: Attempts, options: Options, context: Context) -> None:
         self._attempts = attempts
+        self._is_closing = options.loop_is_closing
         self._ledger = attempts.ledger
         self._context = context.copy()
-        self._loop = callers_loop or self._context.run(shared_loop)
-        if callers_loop is None:
+        self._loop = options.loop or self._context.run(shared_loop)
+        if options.loop is None:
             self._context.run(enter_loop)
         self._tasks: set[asyncio.Task[None]] = set()  # a loop keeps only weak references
         self._will_move_on = False
@@ -54,13 +54,16 @@ class OnLoop:
                         return
                 result = Ended(job, await self._perform(result, attempts.host(job, result), task), result.key)
             with ledger.lock:
+                if self._is_closing():
+                    attempts.paused = True
                 attempts.record(result)
                 ledger.uncommitted_since = ledger.uncommitted_since or monotonic()
             if not self._will_move_on:
                 self._will_move_on = True
                 self._loop.call_soon(self._move_on)  # after the other tasks that end in this turn
         except BaseException as error:
-            ledger.abort(error)
+            if not self._is_closing():
+                ledger.abort(error)
 
     async def _perform(self, call: Call, host: AttemptHost, task: asyncio.Task[Any]) -> Outcome:
         seconds = call.work.timeout

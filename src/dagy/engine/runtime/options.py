@@ -39,6 +39,7 @@ class Control:
 class Options:
     control: Control = field(default_factory=Control)
     loop: asyncio.AbstractEventLoop | None = None  # the caller's, for async work; otherwise a shared one
+    loop_is_closing: Callable[[], object] = bool  # the caller's, whose tasks are then all cancelled
     threads: Threads | None = None
     longest_sleep: float = float("inf")  # with only later timers left, the run is released as waiting
     echo: bool = True  # show what tasks print, besides logging it

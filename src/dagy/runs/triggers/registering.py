@@ -66,7 +66,7 @@ def register_triggers(store: Store, org: str, environment: str, deployment: str,
     for trigger in parse_triggers(spec):
         if isinstance(trigger, ScheduleTrigger):
             kind, subject, due_at = "schedule", [trigger.cron, trigger.timezone], next_due(trigger, now)
-        elif isinstance(trigger, EventTrigger):
+        elif isinstance(trigger, EventTrigger) and (deployment or trigger.flow):  # A webhook needs a server.
             kind, subject, due_at = "follower" if trigger.flow else "webhook", [trigger.flow or ""], None
         else:
             continue

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import AliasChoices, Field
 
-from dagy.server.models.common import Answer, Body, Data, Document, Name, VersionName
+from dagy.server.models.common import Answer, Body, Data, Document, Name, Text, VersionName
 
 RunState = Literal["queued", "running", "waiting", "completed", "failed", "cancelled"]
 NodeState = Literal[
@@ -28,6 +28,13 @@ class RunRequest(Body):
         default=None, description="Run what is deployed there, not the saved file."
     )
     version: VersionName | None = Field(default=None, description="Run this deployed version.")
+    run_id: Text | None = Field(
+        default=None, description="Name the run. The same request again gives that run."
+    )
+    priority: int = Field(
+        default=0, gt=-(2**31), lt=2**31, description="A higher one leaves the queue first."
+    )
+    delay_seconds: float = Field(default=0, ge=0, lt=2**31, description="Keep it queued for this long.")
 
 
 class RerunRequest(Body):

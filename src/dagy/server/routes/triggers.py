@@ -99,7 +99,7 @@ def _described(server: Server, trigger: Trigger) -> Schedule:
         id=trigger.id,
         flow=trigger.flow,
         environment=trigger.environment,
-        version=server.deployments.program(trigger.deployment).origin.version or "",
+        version=(trigger.deployment and server.deployments.program(trigger.deployment).origin.version) or "",
         params=write_data(trigger.params),
         paused=bool(trigger.paused),
         last_tick=moment(trigger.last_tick),

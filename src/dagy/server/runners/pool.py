@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Final
 
 from dagy.engine.plan.definitions import as_found_today
-from dagy.runs.runner import Ending
+from dagy.runs.runner import STOPPING_SECONDS, Ending
 from dagy.server.child_process import Child, Message
 from dagy.server.settings import Settings
 from dagy.store.queue import FlowName
@@ -25,7 +25,6 @@ from dagy.store.store import Store
 SUSPECT_CRASHES: Final = 2  # After these a run gets a process to itself, and can take no other with it.
 _EXTRA_RUNNERS: Final = 8  # for other folders' code, and for suspects
 _IDLE_SECONDS: Final = 300
-_STOPPING_SECONDS: Final = 15
 _FAREWELL_SECONDS: Final = 5
 _SILENT_SECONDS: Final = 3
 _PATIENCE_LEASES: Final = 10  # for a node that holds the interpreter, and with it the runs beside its own
@@ -116,7 +115,7 @@ class RunnerPool:
             self._stopping = True
             for runner in self._runners:
                 runner.child.send({"let_go": grace_seconds})
-            self._changed.wait_for(lambda: not self._runners, grace_seconds + _STOPPING_SECONDS)
+            self._changed.wait_for(lambda: not self._runners, grace_seconds + STOPPING_SECONDS)
             for runner in self._runners:
                 runner.child.kill()
 
