@@ -88,6 +88,20 @@ def test_a_wrapper_that_needs_a_name_still_gets_it():
     )
 
 
+def test_a_file_lists_the_inputs_to_pass_by_position(tmp_path):
+    def flow(order):
+        node = {"call": "builtins:divmod", "inputs": {"x": 7, "y": 2}, "config": {"positional": order}}
+        (tmp_path / "f.json").write_text(
+            json.dumps({"nodes": {"a": node}, "outputs": {"result": "${{ a }}"}})
+        )
+        return dagy.load(tmp_path / "f.json")
+
+    assert flow(["x", "y"])() == (3, 1)
+    for wrong in (["y", "x"], ["x", "y", "arg3"], "x"):
+        with pytest.raises(dagy.InvalidFlow, match="in their order"):
+            flow(wrong)()
+
+
 def test_positions_hold_in_a_map_and_after_a_resume():
     failures = [OSError()]
 

@@ -46,7 +46,9 @@ def graph_html(spec: FlowSpec) -> str:
 
 def table_html(title: str, headings: Sequence[str], rows: Iterable[Sequence[object]], total: int) -> str:
     def line(tag: str, cells: Sequence[object]) -> str:
-        return "".join(f'<{tag} style="text-align:left">{escape(str(cell))}</{tag}>' for cell in cells)
+        return "".join(
+            f'<{tag} style="text-align:left;padding-right:1em">{escape(str(cell))}</{tag}>' for cell in cells
+        )
 
     body = "".join(f"<tr>{line('td', row)}</tr>" for row in islice(rows, _MOST_NODES))
     table = f"<table><thead><tr>{line('th', headings)}</tr></thead><tbody>{body}</tbody></table>"

@@ -94,6 +94,16 @@ def listed_positional(node: NodeSpec) -> list[str]:
     return [name for name in listed if isinstance(name, str)] if isinstance(listed, list) else []
 
 
+def is_in_order(function: Any, listed: list[str]) -> bool:
+    """Each name tells its place, so equal inputs make an equal call, whose result can be reused."""
+    names: tuple[str, ...] = ()
+    with suppress(TypeError, ValueError):
+        names = positional_names(function)
+    return all(
+        name in names[at : at + 1] or name.rstrip("_") == f"arg{at + 1}" for at, name in enumerate(listed)
+    )
+
+
 def positional_inputs(function: Callable[..., Any], listed: list[str]) -> tuple[tuple[str, Any], ...]:
     """The inputs to pass by position, each with the default that stands in when it is skipped."""
     parameters: Any = {}

@@ -98,6 +98,8 @@ def _sizes(value: Any, seen: set[int] | None = None) -> Iterator[int]:
         for part in parts:
             if type(part) is str:
                 total += len(part)
+            elif type(part) is int:
+                total += part.bit_length() // 64 * 20  # its digits, if it is a long one
             elif type(part) not in _SCALARS:
                 pending.append(part)
         if total > 1 << 20:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 import re
+import sys
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Final
@@ -47,6 +48,8 @@ def bounded_range(*arguments: int) -> list[int]:
     if numbers[MAX_RANGE:]:
         raise ExpressionError(f"range() would pass the limit of {MAX_RANGE:,} items. Build it in a task.")
     spend(len(numbers) * (4 * SLOT + max(map(int.bit_length, (numbers.start, numbers.stop))) // 8))
+    if numbers.step % sys.hash_info.modulus == 0:  # With equal hashes, `unique` compares every pair.
+        spend(len(numbers) ** 2)
     return list(numbers)
 
 
@@ -109,6 +112,10 @@ def _padding(_: Any, *arguments: Any, **keywords: Any) -> None:
 def _batching(value: Any, linecount: int, fill_with: Any = None) -> None:
     _check_size(linecount)
     spend(16 * SLOT * len(value) // max(linecount, 1))
+
+
+def _slicing(value: Any, slices: int, fill_with: Any = None) -> None:
+    spend(16 * SLOT * max(slices, 0))
 
 
 def _indenting(text: Any, *arguments: Any, **keywords: Any) -> None:
@@ -189,7 +196,7 @@ def _squares_of_words(text: str) -> int:
 
 
 FILTER_CHECKS: Final[dict[str, Callable[..., None]]] = {
-    **dict.fromkeys(("center", "slice", "tojson"), _padding),
+    **dict.fromkeys(("center", "tojson"), _padding),
     "batch": _batching,
     "format": _formatting,
     "indent": _indenting,
@@ -197,6 +204,7 @@ FILTER_CHECKS: Final[dict[str, Callable[..., None]]] = {
     "join": _joining,
     "replace": _replacing,
     "round": _rounding,
+    "slice": _slicing,
     "striptags": _stripping_tags,
     "trim": _searching,
     "urlize": _linking,

@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from typing import Any, Final
 
 from dagy.nodes.base import FlowNode
-from dagy.spec.calls import POSITIONAL, listed_positional, wrappers_of
+from dagy.spec.calls import POSITIONAL, is_in_order, listed_positional, wrappers_of
 from dagy.spec.credentials import credentials_of
 from dagy.spec.expressions.references import KEYWORDS
 from dagy.spec.expressions.templates import Constant, Template
@@ -183,10 +183,14 @@ def check_construct_config(site: Site, node: NodeSpec) -> None:
     """A function, a loop and a sub-flow have no settings but `path` and `positional`."""
     for name, value in node.config.items():
         if (node.type, name) == ("python_function", POSITIONAL):
-            if listed_positional(node) != value or not node.inputs.keys() >= set(value):
-                cause = f"'{POSITIONAL}' must list inputs of the node, not {shown(value)}"
+            listed = listed_positional(node)
+            if listed != value or set(listed) - node.inputs.keys() or not is_in_order(node.target, listed):
+                cause = f"'{POSITIONAL}' must list inputs of the node in their order, not {shown(value)}"
                 site.report(
-                    ("config", name), "bad-config", cause, "List those to pass by position, in order."
+                    ("config", name),
+                    "bad-config",
+                    cause,
+                    "Name them as the function does, or arg1, arg2 and so on.",
                 )
         elif (node.type, name) != ("subflow", "path"):
             fix = "Remove it." if node.type == "loop" else "Move it under `inputs:`."
