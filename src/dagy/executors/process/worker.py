@@ -28,6 +28,7 @@ from dagy.executors.process.parcel import Parcel
 from dagy.executors.process.watchdog import fork_watched
 from dagy.executors.protocol import Call, Done, Failed, Outcome
 from dagy.executors.work import aperform, perform
+from dagy.fingerprints.observed import loaded_modules
 from dagy.spec.importing.frozen import use_snapshot
 from dagy.values import classes
 from dagy.values.codec import Codec
@@ -108,6 +109,8 @@ class _Worker:
             if parcel.timeout is not None:
                 host.tell("started")
             outcome = _run_async(call, host) if call.work.is_async else perform(call, host)
+        if isinstance(outcome, Done):
+            outcome.uses += loaded_modules(pickling.mirror)
         return _portable(outcome) if isinstance(outcome, Done) and outcome.commit_actions else outcome
 
     def _flush(self) -> None:
