@@ -59,7 +59,7 @@ class _ChildHost:
             for line in self._masker.mask(message, in_lines=True).split("\n"):
                 os.write(self._pipe, f"{level} {line}\n".encode(errors="backslashreplace"))
 
-    def add_usage(self, input_tokens: int, output_tokens: int) -> None:
+    def add_usage(self, *_: Any, **__: Any) -> None:
         self.log("warning", "Usage that a forked process records is not counted. Record it in the task.")
 
     def is_cancelled(self) -> bool:
