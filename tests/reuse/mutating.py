@@ -209,6 +209,6 @@ if __name__ == "__main__":
                     results[check(samples[seed % len(samples)], seed)] += 1
                 except AssertionError as error:
                     results["WRONG"] += 1
-                    print(error)
+                    print(error, flush=True)
         print(dict(results))
     sys.exit("WRONG" in results)

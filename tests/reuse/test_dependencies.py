@@ -167,6 +167,34 @@ CASES = {
         "import numpy\ndef step(x): return int(numpy.loadtxt(HERE / 'a.txt'))",
         {"a.txt": "@@"},
     ),
+    "file, read once": (
+        "a.txt",
+        "import functools\n@functools.cache\ndef load(): return (HERE / 'a.txt').read_text()\n"
+        "EARLY = load()\ndef step(x): return load()",
+        {"a.txt": "@@"},
+    ),
+    "template file": (
+        "a.txt",
+        "import jinja2\nENV = jinja2.Environment(loader=jinja2.FileSystemLoader(HERE))\n"
+        "EARLY = ENV.get_template('a.txt')\ndef step(x): return ENV.get_template('a.txt').render()",
+        {"a.txt": "@@"},
+    ),
+    "library's setting": (
+        "random",
+        "import random\nrandom.seed(@@)\ndef step(x): return random.random()",
+        {},
+    ),
+    "changed through a part": (
+        "ENV and NAMES",
+        "import jinja2\nENV = jinja2.Environment()\nNAMES = ENV.globals\nNAMES['n'] = @@\n"
+        "def step(x): return ENV.from_string('{{ n }}').render()",
+        {},
+    ),
+    "changed by a call from afar": (
+        "S",
+        "from aid import get, put\nput(n=@@)\ndef step(x): return get()",
+        {"aid.py": "S = {}\ndef put(**more): S.update(more)\ndef get(): return S.setdefault('n', 0)"},
+    ),
     "script": (
         "aid.py",
         "import subprocess, sys\ndef step(x):\n"
@@ -286,6 +314,31 @@ def step(x):
     run = project.run(FLOW)
     project.write("count", "other")
     assert project.rerun(run).nodes["step"].reused
+
+
+@pytest.mark.parametrize("executor", ["local", "process"])
+def test_each_item_rests_on_what_a_lazy_global_was_filled_from_and_on_its_own_file(project, executor):
+    project.steps(f"""{PRELUDE}
+_prompt, sizes = None, {{}}
+def prompt():
+    global _prompt
+    _prompt = _prompt or (HERE / "prompt.txt").read_text()
+    return _prompt
+def step(x):
+    sizes[x] = len((HERE / x).read_text())
+    return prompt()
+""")
+    for name in ("a", "b", "prompt.txt"):
+        project.write(name, "1")
+    run = project.run(f"""
+        nodes:
+          each: {{call: "steps:step", for_each: [a, b], inputs: {{x: "${{{{ item }}}}"}}, concurrency: 1}}
+        executor: {executor}
+    """)
+    project.write("a", "2")
+    assert project.preview(run)["each[1]"] == ("reuse", "nothing changed")
+    project.write("prompt.txt", "2")
+    assert project.preview(run)["each[1]"] == ("run", "prompt.txt changed")
 
 
 def test_a_search_counts_by_what_it_finds(project):

@@ -32,7 +32,7 @@ from dagy.fingerprints.mutation import (
 from dagy.fingerprints.origins import Builders, Namespace, Origin, definition_of, file_of, source_of
 from dagy.fingerprints.outline import Walk
 from dagy.fingerprints.slices import Slice
-from dagy.fingerprints.statements import Imported, statements_of
+from dagy.fingerprints.statements import Imported, may_configure, statements_of
 from dagy.fingerprints.uses import short_digest
 from dagy.fingerprints.watching import credentials
 from dagy.values.codec import pack
@@ -41,10 +41,12 @@ from dagy.values.shapes import is_model_class
 
 # How these were set up changes no result.
 _INERT = re.compile(
-    r"(logging|threading|_thread|queue|_queue|asyncio|concurrent|multiprocessing|_contextvars|dataclasses)\."
+    r"(threading|_thread|asyncio|concurrent|multiprocessing|dataclasses|dagy)\.|logging\..*(Logger|Handler)"
     r"|builtins\.(object|ellipsis|NotImplementedType|\w+_descriptor)$|_?collections\._tuplegetter"
-    r"|.*\.PydanticUndefinedType$|typing\._Special|os\._Environ|dagy\."
+    r"|.*\.PydanticUndefinedType$|typing\._Special|os\._Environ"
 )
+_PASSING = frozenset({"queue", "_queue", "_contextvars"})  # hold what passes through, so are state at most
+_SET_UP_FOR_THE_PROCESS = frozenset({"dagy", "logging", "os", "sys", "warnings", "multiprocessing", "signal"})
 _PLAIN_DECORATORS = re.compile(r"dagy\.|(functools|contextlib|reprlib)$")  # which have no settings that count
 _IMMUTABLE = frozenset({"builtins", "datetime", "decimal", "fractions", "pathlib", "re", "uuid", "zoneinfo"})
 _PYDANTIC_PARTS = frozenset({"FieldInfo", "ModelPrivateAttr", "_PydanticGeneralMetadata"})
@@ -239,7 +241,17 @@ class DependencyWalk(Walk):
             self._origin = self._origin._replace(label=f"{self._origin.label}.{step}")
         return True
 
+    def _module(self, module: ModuleType) -> list[Any]:
+        entry = super()._module(module)
+        origin = self._origin
+        may_matter = entry[0] == "library" and entry[1].partition(".")[0] not in _SET_UP_FOR_THE_PROCESS
+        if may_matter and origin.namespace and may_configure(source_of(origin.namespace) or b"", origin.name):
+            self._unseen.append((origin, UNSET))  # as in `random.seed(1)`
+        return entry
+
     def _class(self, cls: Any) -> list[Any]:
+        if is_model_class(cls) and self._is_ours(cls) and not cls.__pydantic_complete__:
+            cls.model_rebuild(raise_errors=False)  # as its first use would
         entry = super()._class(cls)
         if not self._is_ours(cls):
             if (
@@ -331,7 +343,7 @@ class DependencyWalk(Walk):
     def _data_digest(self, value: Any) -> bytes | None:
         digest = super()._data_digest(value)
         if digest is None:
-            self._unseen.append((self._origin, value))
+            self._unseen.append((self._origin, UNSET if type(value).__module__ in _PASSING else value))
         elif type(value) is bytearray or type(value).__module__.partition(".")[0] not in _IMMUTABLE:
             self._guard(Guards.check, partial(_is_still, _packed, value, _packed(value)))
         return digest

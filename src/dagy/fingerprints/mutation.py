@@ -8,7 +8,7 @@ from typing import Any
 from dagy.fingerprints.bytecode import MUTATORS, Analysis, Effect, Use, VariableKind, analyse, parameters
 
 UNSET: Any = object()
-_CONSTRUCTORS = frozenset({"__init__", "__post_init__", "__new__", "__setstate__", "model_post_init"})
+CONSTRUCTORS = frozenset({"__init__", "__post_init__", "__new__", "__setstate__", "model_post_init"})
 
 
 def variable(function: FunctionType, use: Use) -> tuple[Any, Any]:
@@ -95,7 +95,7 @@ class State:
                 elif owner is cls:
                     if use.effect is not Effect.ASSIGNS:
                         self._note(cls, use)
-                elif name not in _CONSTRUCTORS:
+                elif name not in CONSTRUCTORS:
                     self._note(owner, use)
 
     def _ignores(self, function: FunctionType) -> bool:

@@ -8,6 +8,7 @@ from typing import Final, NamedTuple
 import msgpack
 
 from dagy.fingerprints.loads import Load, loads, stamp
+from dagy.fingerprints.memories import memories, remembered
 from dagy.fingerprints.uses import (
     FILE,
     PATH_KINDS,
@@ -29,9 +30,9 @@ _CLOCK_TICK_NS = 20_000_000  # file times come from a clock that lags the real o
 
 def observed(watch: Watch, outputs: Collection[bytes], codec: Codec) -> bytes:
     """Its packed uses. Most attempts have none."""
-    if not watch.reads and not watch.written and all(map(is_plain, outputs)):
+    if not watch.reads and not watch.written and not memories and all(map(is_plain, outputs)):
         return b""
-    return pack_uses([*reads_of(watch), *_products(watch, outputs, codec)])
+    return pack_uses([*reads_of(watch), *_products(watch, outputs, codec), *remembered(watch.filled)])
 
 
 def reads_of(watch: Watch, start: int = 0) -> Iterator[Use]:
@@ -45,7 +46,7 @@ def reads_of(watch: Watch, start: int = 0) -> Iterator[Use]:
         elif name in written or (digest and not os.path.lexists(name.partition("\0")[0])):
             continue  # its own, or a temporary one
         elif kind == FILE and name in (watch.named or ()) and (watch.named or {})[name] != stamp(name):
-            continue  # written by a program that it started
+            continue  # written by a program that it started, or through the same handle
         else:
             is_listing = kind == PATTERN or os.path.isdir(name)
             yield Use(

@@ -11,7 +11,7 @@ from dagy.fingerprints.loads import loaded_text, loads
 from dagy.fingerprints.mutation import UNSET, attribute, own_attributes
 from dagy.fingerprints.outline import unwrapped
 from dagy.fingerprints.slices import Slice
-from dagy.fingerprints.statements import Statements, functions_around, statements_of
+from dagy.fingerprints.statements import Dotted, Statements, functions_around, statements_of
 
 Namespace = dict[str, Any]
 
@@ -70,11 +70,25 @@ class Builders:
         value = origin.namespace.get(origin.name)
         if not isinstance(value, str | bytes | int | float | tuple | None):
             self._add_holders(value)
+        changers = statements.changers(origin.name)
         for namespace, alias in self._variables.holding(origin.namespace):
-            building = found.building(alias) if (found := self._statements(namespace)) else []
-            if changing := [s for s in building if any(path[1:2] == (origin.name,) for path in s.builds)]:
-                self.local.append((origin.label, self.slice.add_statements(file_of(namespace), changing)))
+            self._add_others(origin, namespace, (alias, origin.name), {(alias, name) for name in changers})
+        for changer in changers:
+            for namespace, alias in self._variables.holding(origin.namespace.get(changer, UNSET)):
+                if namespace is not origin.namespace:
+                    self._add_others(origin, namespace, (), {(alias,)})
         return True
+
+    def _add_others(self, origin: Origin, namespace: Namespace, built: Dotted, called: set[Dotted]) -> None:
+        """Another module's statements that change the variable, or that call what does."""
+        statements = self._statements(namespace)
+        changing = [
+            statement
+            for statement in (statements.all if statements else ())
+            if any(path[:2] == built for path in statement.builds) or not called.isdisjoint(statement.calls)
+        ]
+        if changing:
+            self.local.append((origin.label, self.slice.add_statements(file_of(namespace), changing)))
 
     def _add_holders(self, value: Any) -> bool:
         found = False

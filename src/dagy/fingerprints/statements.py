@@ -45,6 +45,7 @@ class Statement(NamedTuple):
     is_flow: bool
     is_class: bool
     is_import: bool
+    owner: str  # the variable of which it assigns a part to another
 
 
 class Statements:
@@ -68,11 +69,20 @@ class Statements:
         for number, statement in enumerate(self.all):
             for path in self._effects(statement.calls):
                 self._building[path[0]].add(number)
-        self.names = sorted(self._building)
+        # After `group = parser.add_group()`, what changes the group changes the parser.
+        for number, statement in reversed(list(enumerate(self.all))):
+            if statement.owner and statement.owner not in modules:
+                later = {n for path in statement.builds for n in self._building[path[0]] if n > number}
+                self._building[statement.owner] |= later and {number, *later}
+        self.names = sorted(name for name, numbers in self._building.items() if numbers)
 
     def building(self, name: str) -> list[Statement]:
         """In order, each statement that binds the name or changes its object, also by way of a function."""
         return [self.all[number] for number in sorted(self._building.get(name, ()))]
+
+    def changers(self, name: str) -> list[str]:
+        """The functions and classes that change this variable when they are called."""
+        return [other for other in self.names if any(path[0] == name for path in self._effects([(other,)]))]
 
     def _effects(self, calls: Iterable[Dotted]) -> set[Dotted]:
         names, effects = list({path[0] for path in calls}), set[Dotted]()
@@ -98,6 +108,12 @@ def functions_around(text: bytes, line: int) -> list[tuple[Statements, set[str]]
             parameters = {part.arg for part in ast.walk(node.args) if isinstance(part, ast.arg)}
             found.append((Statements(node.body), parameters))
     return found[::-1]
+
+
+def may_configure(text: bytes, module: str) -> bool:
+    """A quick look for a statement at the top level that sets up a module, to spare parsing most files."""
+    pattern = rf"(?m)^{re.escape(module)}\.([\w.]*({_CONFIGURES.pattern})\w*\(|[\w.()]+ *=[^=])"
+    return module.encode() + b"." in text and re.search(pattern.encode(), text) is not None
 
 
 def _tree(text: bytes) -> ast.Module | None:
@@ -162,7 +178,16 @@ def _statement(node: ast.stmt, heads: tuple[Any, ...], modules: set[str]) -> Sta
         is_flow,
         isinstance(node, ast.ClassDef),
         isinstance(node, ast.Import | ast.ImportFrom),
+        _owner(node),
     )
+
+
+def _owner(node: ast.stmt) -> str:
+    if isinstance(node, ast.Assign | ast.AnnAssign) and node.value is not None:
+        path = _dotted(node.value)
+        if len(path) > 1 or (path and not isinstance(node.value, ast.Call)):
+            return path[0]
+    return ""
 
 
 def _has_registry(node: ast.stmt) -> bool:

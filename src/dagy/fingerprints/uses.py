@@ -31,6 +31,7 @@ VARIABLES: Final = "variables"  # all whose names start so
 PARAMETER: Final = "parameter"
 CLASS: Final = "class"  # of a value that the attempt was given, as `module:name`
 MODULE: Final = "module"  # a file that was imported by a name made at run time
+REMEMBERED: Final = "remembered"  # what a function read before the attempt: see `memories.py`
 NAMED: Final = "named"  # a part of some code, kept only to say which has changed
 UNKNOWN: Final = "unknown"  # its name says what cannot be vouched for
 

@@ -1,56 +1,37 @@
-"""See what the user's code really reads, in an attempt or while a module loads.
-
-Files, folders and programs are seen by Python's audit events. Those leave out the environment and the work
-handed to other threads, so `os.environ`, `Thread.start` and `ThreadPoolExecutor.submit` are wrapped.
-"""
+"""Keep what the user's code is seen to read, and tell on whose behalf it does: an attempt's or a module's."""
 
 from __future__ import annotations
 
 import os
-import re
-import sys
 import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from collections.abc import Callable
 from contextvars import ContextVar
-from functools import lru_cache, wraps
+from functools import lru_cache
 from time import time_ns
-from types import CodeType, FrameType
-from typing import Any
+from types import FrameType
+from typing import Any, NamedTuple
 
-from dagy.fingerprints.commands import command_reads
 from dagy.fingerprints.loads import Load, loads, stamp
-from dagy.fingerprints.user_code import is_library_file, is_user_path
-from dagy.fingerprints.uses import (
-    CLASS,
-    FILE,
-    FOLDER,
-    PATTERN,
-    VARIABLE,
-    VARIABLES,
-    digest_of,
-    is_credential,
-    is_data,
-)
+from dagy.fingerprints.memories import forget, memory_of
+from dagy.fingerprints.user_code import is_library_file
+from dagy.fingerprints.uses import FILE, VARIABLE, digest_of
 
-_DAGY = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
+DAGY_FOLDER = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
 _MACHINERY = ("importlib._bootstrap", "importlib.metadata", "importlib_metadata", "linecache", "tempfile")
-_GLOBBERS = frozenset({"glob", "pathlib", "pathlib._local", "pathlib._abc"})
-_GETTERS = frozenset({"get", "getenv", "__contains__", "setdefault", "pop", "expandvars"})
-_VARIABLE_NAME = re.compile(r"[A-Z][A-Z0-9_]+")
+_CALLERS = frozenset({"_invoke", "step", "astep", "in_watch"})  # of dagy's, which call what the user chose
 
 
 class Watch:
     """What one attempt has read and written so far."""
 
-    __slots__ = ("began", "is_over", "named", "outer", "reads", "written")
+    __slots__ = ("began", "filled", "is_over", "named", "outer", "reads", "written")
 
     def __init__(self) -> None:
         self.began = time_ns()
         self.reads: dict[tuple[str, str], bytes] = {}  # by kind and name, as first seen
         self.written: dict[str, bool] | None = None  # True for a file that was only added to
-        self.named: dict[str, tuple[int, ...]] | None = None  # the files on command lines, as they were
+        self.named: dict[str, tuple[int, ...]] | None = None  # files that it may write unseen, as they were
+        self.filled: tuple[object, ...] = ()  # the memories that it has read something for
         self.is_over = False
         self.outer = current_watch.get()  # that of a task which runs a flow of its own
 
@@ -60,7 +41,12 @@ class Watch:
             if self.outer is not None and not self.outer.is_over and kind in (FILE, VARIABLE):
                 self.outer.note(kind, name, digest)
 
+    def may_write(self, path: str) -> None:
+        self.named = self.named or {}
+        self.named.setdefault(path, stamp(path))
+
     def note_written(self, path: str, appends: bool = False) -> None:
+        forget(path)
         self.written = self.written or {}
         self.written[path] = appends and self.written.get(path, True)
 
@@ -70,7 +56,6 @@ credentials: dict[str, str] = {}
 """The names of the credentials that the user's code has read from the environment, by their values."""
 imported_in_attempts: set[str] = set()
 set_in_attempts: dict[str, str] = {}
-_listing: tuple[int, int] | None = None  # the frame and the step that last went through the environment
 
 
 def watch_here() -> Watch | None:
@@ -79,181 +64,7 @@ def watch_here() -> Watch | None:
     return None if watch is None or watch.is_over else watch
 
 
-@lru_cache(maxsize=16384)
-def _is_users(file: str) -> bool:
-    return not is_library_file(file)
-
-
-def _observers(frame: FrameType | None) -> tuple[Watch | None, Load | None, int]:
-    """The attempt and the loading module on whose behalf this frame runs, with the module's line."""
-    watch, by_user = watch_here(), False
-    while frame is not None:
-        code = frame.f_code
-        if _is_users(code.co_filename):
-            by_user = True
-            if code.co_name == "<module>" and (load := loads.get(code.co_filename)):
-                return None, load, frame.f_lineno
-        elif code.co_filename.startswith(_DAGY):
-            break
-        elif not by_user and str(frame.f_globals.get("__name__")).startswith(_MACHINERY):
-            return None, None, 0
-        frame = frame.f_back
-    # A pool's thread may run a library's function, such as `Path.read_text`, with no frame of the user's.
-    is_pooled = frame is None or frame.f_code is _in_watch.__code__
-    return watch if by_user or is_pooled else None, None, 0
-
-
-def _note(frame: FrameType, kind: str, name: str) -> None:
-    watch, load, line = _observers(frame)
-    if watch is not None:
-        watch.note(kind, name)
-    elif load is not None:
-        load.note(line, kind, name)
-
-
-def _path(given: Any) -> str | None:
-    return None if isinstance(given, int) else os.path.abspath(os.fsdecode("." if given is None else given))
-
-
-def _note_path(frame: FrameType, kind: str, path: str | None, suffix: str = "") -> None:
-    asker: FrameType | None = frame
-    while asker is not None and asker.f_globals.get("__name__") in _GLOBBERS:
-        asker = asker.f_back
-    if path and is_data(path, asker is not None and _is_users(asker.f_code.co_filename)):
-        _note(frame, kind, path + suffix)
-
-
-def _opened(frame: FrameType, given: Any, _: str | None, flags: int) -> None:
-    if flags & (os.O_WRONLY | os.O_RDWR):
-        _changed(frame, given, appends=bool(flags & os.O_APPEND) or not flags & (os.O_TRUNC | os.O_EXCL))
-    elif not frame.f_code.co_filename.startswith(_DAGY):
-        _note_path(frame, FILE, _path(given))
-
-
-def _changed(frame: FrameType, given: Any, *_: Any, appends: bool = False) -> None:
-    if (path := _path(given)) is None:
-        return
-    if watch := watch_here():
-        watch.note_written(path, appends)
-    if load := _observers(frame)[1]:
-        load.note_written(path)
-
-
-def _renamed(frame: FrameType, source: Any, target: Any, *_: Any) -> None:
-    _changed(frame, source)
-    _changed(frame, target)
-
-
-def _listed(frame: FrameType, given: Any) -> None:
-    """A search counts by what it finds, and not by all that it looked through."""
-    if frame.f_globals.get("__name__") not in _GLOBBERS or frame.f_code.co_name == "iterdir":
-        _note_path(frame, FOLDER, _path(given))
-
-
-def _searched(frame: FrameType, root: Any, pattern: Any) -> None:
-    head, tail = os.path.split(os.fsdecode(pattern))
-    while re.search(r"[*?[]", head):
-        head, part = os.path.split(head)
-        tail = os.path.join(part, tail)
-    _note_path(frame, PATTERN, _path(os.path.join(_path(root) or "", head)), f"\0{tail}")
-
-
-def _ran(_: FrameType, command: Any, folder: Any = None) -> None:
-    if watch := watch_here():
-        words = [command] if isinstance(command, str | bytes | os.PathLike) else command
-        watch.named = named = watch.named or {}
-        for kind, name in command_reads(list(map(os.fsdecode, words)), _path(folder) or ""):
-            watch.note(kind, name)
-            if kind == FILE:
-                named.setdefault(name, stamp(name))
-
-
-def _executed(_: FrameType, code: Any) -> None:
-    if isinstance(code, CodeType) and code.co_name == "<module>" and is_user_path(code.co_filename):
-        loads[code.co_filename] = Load(code.co_filename)
-        if watch_here():
-            imported_in_attempts.add(code.co_filename)
-
-
-def _class_found(_: FrameType, *name: str) -> None:
-    if watch := watch_here():
-        watch.note(CLASS, ":".join(name), b"")
-
-
-def _variable_set(_: FrameType, name: Any, value: Any) -> None:
-    if watch_here():
-        set_in_attempts[os.fsdecode(name)] = os.fsdecode(value)
-
-
-_HANDLERS: dict[str, Callable[..., None]] = {
-    "open": _opened,
-    "os.remove": _changed,
-    "os.rename": _renamed,
-    "os.link": lambda frame, source, target, *_: _changed(frame, target),
-    "os.listdir": _listed,
-    "os.scandir": _listed,
-    "glob.glob/2": lambda frame, pattern, recursive, root, _: _searched(frame, root, pattern),
-    "pathlib.Path.glob": _searched,
-    "pathlib.Path.rglob": lambda frame, root, pattern: _searched(frame, root, f"**/{pattern}"),
-    "subprocess.Popen": lambda frame, program, words, folder, _: _ran(frame, words, folder),
-    "os.system": _ran,
-    "os.putenv": _variable_set,
-    "exec": _executed,
-    "pickle.find_class": _class_found,
-    "dagy.find_class": _class_found,
-}
-
-
-def _audit(event: str, arguments: tuple[Any, ...], handlers: dict[str, Any] = _HANDLERS) -> None:
-    if event in handlers:
-        with suppress(Exception):  # What a hook raises, the watched call raises.
-            handlers[event](sys._getframe(1), *arguments)
-
-
-_Environ: Any = type(os.environ)
-_get_variable, _list_variables = _Environ.__getitem__, _Environ.__iter__
-
-
-def _watched_get(environ: Any, name: str) -> Any:
-    frame = sys._getframe(1)
-    while frame.f_code.co_name in _GETTERS and frame.f_back and not _is_users(frame.f_code.co_filename):
-        frame = frame.f_back
-    if _is_users(frame.f_code.co_filename) and _listing != (hash(frame), frame.f_lasti):
-        with suppress(Exception):
-            _variable_read(frame, os.fsdecode(name))
-    return _get_variable(environ, name)
-
-
-def _watched_list(environ: Any) -> Any:
-    """Few who copy the environment use all of it, so only the names that their code spells count."""
-    global _listing
-    frame = sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__") in ("os", "collections.abc"):
-        frame = frame.f_back
-    if _is_users(frame.f_code.co_filename):
-        _listing = hash(frame), frame.f_lasti
-        for prefix in _spelled(frame.f_code):
-            _note(frame, VARIABLES, prefix)
-    return _list_variables(environ)
-
-
-def _variable_read(frame: FrameType, name: str) -> None:
-    value = os.environ.get(name)
-    if value and is_credential(name):
-        credentials[value] = name
-    if value is None or set_in_attempts.get(name) != value:
-        _note(frame, VARIABLE, name)
-
-
-def _spelled(code: CodeType) -> Iterator[str]:
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _spelled(constant) if constant.co_name.startswith("<") else ()
-        elif isinstance(constant, str) and _VARIABLE_NAME.fullmatch(constant):
-            yield constant
-
-
-def _in_watch(watch: Watch, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def in_watch(watch: Watch, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     token = current_watch.set(watch)
     try:
         return function(*args, **kwargs)
@@ -261,31 +72,45 @@ def _in_watch(watch: Watch, function: Callable[..., Any], /, *args: Any, **kwarg
         current_watch.reset(token)
 
 
-def _install() -> None:
-    submit: Any = ThreadPoolExecutor.submit
-    start: Any = threading.Thread.start
-
-    @wraps(start)
-    def watched_start(thread: Any) -> None:
-        if watch := watch_here():
-            thread._dagy_watch = watch
-        start(thread)
-
-    @wraps(submit)
-    def watched_submit(pool: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if watch := watch_here():
-            return submit(pool, _in_watch, watch, function, *args, **kwargs)
-        return submit(pool, function, *args, **kwargs)
-
-    ThreadPoolExecutor.submit = watched_submit  # type: ignore[method-assign]
-    threading.Thread.start = watched_start  # type: ignore[assignment,method-assign]
-    _Environ.__getitem__, _Environ.__iter__ = _watched_get, _watched_list
-    for module in list(sys.modules.values()):
-        with suppress(AttributeError, KeyError, TypeError):
-            file = object.__getattribute__(module, "__dict__")["__file__"]
-            if not file.startswith((sys.base_prefix, sys.prefix, _DAGY)) and is_user_path(file):
-                loads[file] = Load(file)
-    sys.addaudithook(_audit)
+@lru_cache(maxsize=16384)
+def is_users(file: str) -> bool:
+    return not is_library_file(file)
 
 
-_install()
+class Observers(NamedTuple):
+    watch: Watch | None = None
+    load: Load | None = None
+    line: int = 0  # of the module that is loading
+    callers: tuple[FrameType, ...] = ()  # the user's functions in between
+
+
+def observers(frame: FrameType | None) -> Observers:
+    """Nobody, for what dagy reads, or Python in order to import or to show a traceback."""
+    callers: tuple[FrameType, ...] = ()
+    while frame is not None:
+        code = frame.f_code
+        if is_users(code.co_filename):
+            if code.co_name == "<module>" and (load := loads.get(code.co_filename)):
+                return Observers(None, load, frame.f_lineno, callers)
+            callers += (frame,)
+        elif code.co_filename.startswith(DAGY_FOLDER):
+            if not callers and code.co_name not in _CALLERS:
+                return Observers()
+            break
+        elif not callers and str(frame.f_globals.get("__name__")).startswith(_MACHINERY):
+            return Observers()
+        frame = frame.f_back
+    return Observers(watch_here(), None, 0, callers)
+
+
+def note(frame: FrameType, kind: str, name: str) -> None:
+    watch, load, line, callers = observers(frame)
+    if watch is not None:
+        watch.note(kind, name)
+    elif load is not None:
+        load.note(line, kind, name)
+    is_own = watch is not None and (kind, name) not in watch.reads
+    for memory in () if is_own else filter(None, map(memory_of, callers)):
+        memory.note(kind, name, watch.reads.get((kind, name)) if watch else None)
+        if watch is not None and memory not in watch.filled:
+            watch.filled += (memory,)

@@ -25,6 +25,7 @@ from dagy.fingerprints.uses import (
     PATTERN,
     PRESENT,
     PRODUCT,
+    REMEMBERED,
     UNKNOWN,
     VARIABLE,
     VARIABLES,
@@ -77,8 +78,12 @@ class Evidence:
             self._records.clear()
         if (shared := self._records.get(key)) is None:
             shared = self._records[key] = self._of_code(code, of_code, report.digest, is_remote)
-        if own := pack_uses(_placed(use, code.roots[0]) for use in uses if use.kind != CLASS):
-            return *shared, own
+        own = [use for use in uses if use.kind not in (CLASS, REMEMBERED)]
+        if recalled := [use for use in uses if use.kind == REMEMBERED]:
+            met = (self._met.get((code, use.name, way)) for use in of_code for way in (False, True))
+            shared += _packed(_remembered(recalled, [*code.parts, *filter(None, met)], own), code)
+        if own:
+            return shared + _packed(own, code)
         if not by_name:
             self._records[code, observed, here] = shared
         return shared
@@ -94,8 +99,7 @@ class Evidence:
                 names += _names(found, name)
         loaded = unpack_loaded(report)
         uses += [use for part in parts for use in uses_on_loading(part, loaded, is_remote, code.roots)]
-        checked = pack_uses(dict.fromkeys(_placed(use, code.roots[0]) for use in uses))
-        return (*code.record, *filter(None, (pack_uses(names), checked)))
+        return code.record + _packed(names, code) + _packed(uses, code)
 
     def _code_of(self, kind: str, name: str, by_source: bool, code: NodeCode) -> Code | None:
         if (code, name, by_source) not in self._met:
@@ -175,6 +179,20 @@ def _imported_by_name(loaded: dict[str, Loaded], code: NodeCode, arguments: Iter
         if file.startswith(tuple(code.roots))
         and (module.in_attempt or (file not in followed and os.fsencode(Path(file).stem) in given))
     ]
+
+
+def _remembered(uses: list[Use], codes: list[Code], own: list[Use]) -> Iterator[Use]:
+    """What the functions that these codes use had read before."""
+    read_anew = {use[:2] for use in own}
+    for use in uses:
+        file, variable, kind, name = use.name.split("\0", 3)
+        if (kind, name) not in read_anew and any(variable in code.variables.get(file, ()) for code in codes):
+            yield Use(kind, name, use.digest)
+
+
+def _packed(uses: Iterable[Use], code: NodeCode) -> Record:
+    part = pack_uses(dict.fromkeys(_placed(use, code.roots[0]) for use in uses))
+    return (part,) if part else ()
 
 
 def _placed(use: Use, folder: str) -> Use:

@@ -52,7 +52,7 @@ def price(row):
 
 def report(prices):
     done = subprocess.run(
-        ["sh", "report.sh", *map(str, prices)], cwd=dagy.context().folder, capture_output=True
+        ["sh", "report.sh", *map(str, prices)], cwd=dagy.context().folder, stdout=subprocess.PIPE
     )
     return done.stdout.decode()
 

@@ -1,0 +1,230 @@
+"""See what the user's code really reads, in an attempt or while a module loads.
+
+Files, folders and programs are seen by Python's audit events. Those leave out the environment and the work
+handed to other threads, so `install` wraps a few functions too.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import wraps
+from types import CodeType, FrameType
+from typing import Any
+
+from dagy.fingerprints.commands import command_reads
+from dagy.fingerprints.loads import Load, loads
+from dagy.fingerprints.user_code import is_user_path
+from dagy.fingerprints.uses import (
+    CLASS,
+    FILE,
+    FOLDER,
+    PATTERN,
+    VARIABLE,
+    VARIABLES,
+    is_credential,
+    is_data,
+)
+from dagy.fingerprints.watching import (
+    DAGY_FOLDER,
+    credentials,
+    imported_in_attempts,
+    in_watch,
+    is_users,
+    note,
+    observers,
+    set_in_attempts,
+    watch_here,
+)
+
+_GLOBBERS = frozenset({"glob", "pathlib", "pathlib._local", "pathlib._abc"})
+_GETTERS = frozenset({"get", "getenv", "__contains__", "setdefault", "pop", "expandvars"})
+_VARIABLE_NAME = re.compile(r"[A-Z][A-Z0-9_]+")
+_listing: tuple[int, int] | None = None  # the frame and the step that last went through the environment
+
+
+def _path(given: Any) -> str | None:
+    return None if isinstance(given, int) else os.path.abspath(os.fsdecode("." if given is None else given))
+
+
+def _note_path(frame: FrameType, kind: str, path: str | None, suffix: str = "") -> None:
+    asker: FrameType | None = frame
+    while asker is not None and asker.f_globals.get("__name__") in _GLOBBERS:
+        asker = asker.f_back
+    if path and is_data(path, asker is not None and is_users(asker.f_code.co_filename)):
+        note(frame, kind, path + suffix)
+
+
+def _opened(frame: FrameType, given: Any, _: str | None, flags: int) -> None:
+    starts_anew = flags & (os.O_TRUNC | os.O_EXCL)
+    if starts_anew or flags & (os.O_WRONLY | os.O_APPEND):
+        _changed(frame, given, appends=not starts_anew)
+    elif not frame.f_code.co_filename.startswith(DAGY_FOLDER) and (path := _path(given)):
+        _note_path(frame, FILE, path)
+        if flags & os.O_RDWR and (watch := watch_here()):
+            watch.may_write(path)
+
+
+def _changed(frame: FrameType, given: Any, *_: Any, appends: bool = False) -> None:
+    if (path := _path(given)) is None:
+        return
+    if watch := watch_here():
+        watch.note_written(path, appends)
+    if load := observers(frame).load:
+        load.note_written(path)
+
+
+def _renamed(frame: FrameType, source: Any, target: Any, *_: Any) -> None:
+    _changed(frame, source)
+    _changed(frame, target)
+
+
+def _listed(frame: FrameType, given: Any) -> None:
+    """A search counts by what it finds, and not by all that it looked through."""
+    if frame.f_globals.get("__name__") not in _GLOBBERS or frame.f_code.co_name == "iterdir":
+        _note_path(frame, FOLDER, _path(given))
+
+
+def _searched(frame: FrameType, root: Any, pattern: Any) -> None:
+    head, tail = os.path.split(os.fsdecode(pattern))
+    while re.search(r"[*?[]", head):
+        head, part = os.path.split(head)
+        tail = os.path.join(part, tail)
+    _note_path(frame, PATTERN, _path(os.path.join(_path(root) or "", head)), f"\0{tail}")
+
+
+def _ran(_: FrameType, command: Any, folder: Any = None) -> None:
+    if watch := watch_here():
+        words = [command] if isinstance(command, str | bytes | os.PathLike) else command
+        watch.named = watch.named or {}
+        for kind, name in command_reads(list(map(os.fsdecode, words)), _path(folder) or ""):
+            watch.note(kind, name)
+            if kind == FILE:
+                watch.may_write(name)
+
+
+def _executed(_: FrameType, code: Any) -> None:
+    if isinstance(code, CodeType) and code.co_name == "<module>" and is_user_path(code.co_filename):
+        loads[code.co_filename] = Load(code.co_filename)
+        if watch_here():
+            imported_in_attempts.add(code.co_filename)
+
+
+def _class_found(_: FrameType, *name: str) -> None:
+    if watch := watch_here():
+        watch.note(CLASS, ":".join(name), b"")
+
+
+def _variable_set(_: FrameType, name: Any, value: Any) -> None:
+    if watch_here():
+        set_in_attempts[os.fsdecode(name)] = os.fsdecode(value)
+
+
+_HANDLERS: dict[str, Callable[..., None]] = {
+    "open": _opened,
+    "os.remove": _changed,
+    "os.rename": _renamed,
+    "os.link": lambda frame, source, target, *_: _changed(frame, target),
+    "os.listdir": _listed,
+    "os.scandir": _listed,
+    "glob.glob/2": lambda frame, pattern, recursive, root, _: _searched(frame, root, pattern),
+    "pathlib.Path.glob": _searched,
+    "pathlib.Path.rglob": lambda frame, root, pattern: _searched(frame, root, f"**/{pattern}"),
+    "subprocess.Popen": lambda frame, program, words, folder, _: _ran(frame, words, folder),
+    "os.system": _ran,
+    "os.putenv": _variable_set,
+    "exec": _executed,
+    "pickle.find_class": _class_found,
+    "dagy.find_class": _class_found,
+}
+
+
+def _audit(event: str, arguments: tuple[Any, ...], handlers: dict[str, Any] = _HANDLERS) -> None:
+    if event in handlers:
+        with suppress(Exception):  # What a hook raises, the watched call raises.
+            handlers[event](sys._getframe(1), *arguments)
+
+
+_Environ: Any = type(os.environ)
+_get_variable, _list_variables = _Environ.__getitem__, _Environ.__iter__
+
+
+def _watched_get(environ: Any, name: str) -> Any:
+    frame = sys._getframe(1)
+    while frame.f_code.co_name in _GETTERS and frame.f_back and not is_users(frame.f_code.co_filename):
+        frame = frame.f_back
+    if is_users(frame.f_code.co_filename) and _listing != (hash(frame), frame.f_lasti):
+        with suppress(Exception):
+            _variable_read(frame, os.fsdecode(name))
+    return _get_variable(environ, name)
+
+
+def _watched_list(environ: Any) -> Any:
+    """Few who copy the environment use all of it, so only the names that their code spells count."""
+    global _listing
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__") in ("os", "collections.abc"):
+        frame = frame.f_back
+    if is_users(frame.f_code.co_filename):
+        _listing = hash(frame), frame.f_lasti
+        for prefix in _spelled(frame.f_code):
+            note(frame, VARIABLES, prefix)
+    return _list_variables(environ)
+
+
+def _variable_read(frame: FrameType, name: str) -> None:
+    value = os.environ.get(name)
+    if value and is_credential(name):
+        credentials[value] = name
+    if value is None or set_in_attempts.get(name) != value:
+        note(frame, VARIABLE, name)
+
+
+def _spelled(code: CodeType) -> Iterator[str]:
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _spelled(constant) if constant.co_name.startswith("<") else ()
+        elif isinstance(constant, str) and _VARIABLE_NAME.fullmatch(constant):
+            yield constant
+
+
+def install() -> None:
+    submit: Any = ThreadPoolExecutor.submit
+    start: Any = threading.Thread.start
+    getmtime = os.path.getmtime
+
+    @wraps(getmtime)
+    def watched_getmtime(file: Any) -> float:
+        """This is how a template loader checks the file behind a template that it has kept."""
+        if watch_here():
+            with suppress(Exception):
+                _note_path(sys._getframe(1), FILE, _path(file))
+        return getmtime(file)
+
+    @wraps(start)
+    def watched_start(thread: Any) -> None:
+        if watch := watch_here():
+            thread._dagy_watch = watch
+        start(thread)
+
+    @wraps(submit)
+    def watched_submit(pool: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if watch := watch_here():
+            return submit(pool, in_watch, watch, function, *args, **kwargs)
+        return submit(pool, function, *args, **kwargs)
+
+    ThreadPoolExecutor.submit = watched_submit  # type: ignore[method-assign]
+    os.path.getmtime = watched_getmtime  # type: ignore[assignment]
+    threading.Thread.start = watched_start  # type: ignore[assignment,method-assign]
+    _Environ.__getitem__, _Environ.__iter__ = _watched_get, _watched_list
+    for module in list(sys.modules.values()):
+        with suppress(AttributeError, KeyError, TypeError):
+            file = object.__getattribute__(module, "__dict__")["__file__"]
+            if not file.startswith((sys.base_prefix, sys.prefix, DAGY_FOLDER)) and is_user_path(file):
+                loads[file] = Load(file)
+    sys.addaudithook(_audit)
