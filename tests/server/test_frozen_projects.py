@@ -94,7 +94,7 @@ def test_nothing_that_is_edited_after_a_deployment_reaches_it(project):
     made = api.post("/flows/nightly/deploy", json={"environment": "prod"})
     assert made.status_code == 200, said  # the very same version
     files = made.json()["files"]
-    assert {"../src/shop/sql/query.sql", "../src/company/tools.py"} < set(files)
+    assert {"prompt.txt", "../src/shop/sql/query.sql", "../src/company/tools.py"} < set(files)
     assert "../src/unused.py" not in files and made.json()["live_files"] == ["../src/shop/secrets.json"]
     assert all(file in said for file in files)
     api.ok("POST", "/flows/packaged/deploy", {"environment": "prod"})
@@ -102,13 +102,17 @@ def test_nothing_that_is_edited_after_a_deployment_reaches_it(project):
     live = api.run("nightly")
     assert live["outputs"].get("words") == [["old"]] * 6, live["error"]
 
+    project.write("flows/prompt.txt", "new")
+    assert api.run("nightly")["outputs"]["words"][3:5] == [["new"]] * 2
     for name, text in PROJECT.items():
-        if "old" in text and name != "flows/prompt.txt":
+        if "old" in text:
             project.write(name, text.replace("old", "new"))
 
     frozen = {"words": [["old"]] * 6, "today": "new"}
     assert api.run("nightly", environment="prod")["outputs"] == frozen
     assert "'unused' is not part of" in api.run("sneaky", environment="prod")["error"]["message"]
+    assert api.run("nightly")["outputs"]["words"] == [["new"]] * 6
+    assert api.run("packaged", {"order": {}})["outputs"] == {"result": [["new"], ["new"], "new"]}
     shutil.rmtree(project.folder / "src")
     assert api.run("packaged", {"order": {}}, environment="prod")["outputs"] == {
         "result": [["old"], ["old"], "old"]

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path, PurePath
 from typing import Any
 
-from dagy.fingerprints.uses import FILE, Use, digest_of
+from dagy.fingerprints.uses import FILE, PATH_KINDS, Use, digest_of
 
 _MOST_READS = 1000  # a script's top level may go on reading for as long as the process lives
 
@@ -39,6 +39,16 @@ class Load:
             if name not in self._written:
                 found.append((line, Use(kind, name, seen)))
         return found
+
+    def paths(self) -> set[str]:
+        """The files that it read and the folders that it looked through."""
+        read = ((kind, name) for _, kind, name in list(self._reads) if name not in self._written)
+        return {name.partition("\0")[0] for kind, name in read if kind in PATH_KINDS}
+
+    def is_outdated(self) -> bool:
+        """Whether any of those is no longer as the module saw it."""
+        uses = (use for _, use in self.reads() if use.kind in PATH_KINDS)
+        return any(digest_of(use.kind, use.name) != use.digest for use in uses)
 
 
 loads: dict[str, Load] = {}

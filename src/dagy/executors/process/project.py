@@ -9,6 +9,7 @@ from importlib import machinery
 from pathlib import Path
 from typing import Any
 
+from dagy.fingerprints.loads import loads
 from dagy.fingerprints.user_code import is_user_path
 
 _CLOCK_TICK_NS = 20_000_000  # file times come from a clock that lags the real one
@@ -26,6 +27,12 @@ def loaded_files() -> set[str]:
     """The user's files that this process has imported."""
     namespaces = [_namespace(module) for module in list(sys.modules.values())]
     return {file for namespace in namespaces if (file := project_file(namespace))}
+
+
+def loaded_files_and_data() -> set[str]:
+    """With what those modules read while they were loading, and so hold as it was then."""
+    files = loaded_files()
+    return files.union(*(loads[file].paths() for file in files if file in loads))
 
 
 def _namespace(module: object) -> Mapping[str, Any]:
@@ -65,11 +72,11 @@ def import_root(name: str, file: str) -> Path:
 
 
 def stamp(file: str, read_after_ns: int | None = None) -> Stamp:
-    """Changes when the file does. None if it is gone, or may have changed since it was read."""
+    """Changes when the file does. None if it may have changed since it was read."""
     try:
         status = os.stat(file)
     except OSError:
-        return None
+        return 0, -1
     if read_after_ns is not None and status.st_ctime_ns >= read_after_ns - _CLOCK_TICK_NS:
         return None
     return status.st_ctime_ns, status.st_size

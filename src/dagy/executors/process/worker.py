@@ -123,7 +123,7 @@ class _Worker:
         if len(sys.modules) == self._module_count:
             return {}
         self._module_count = len(sys.modules)
-        files = project.loaded_files() - self._reported
+        files = project.loaded_files_and_data() - self._reported
         self._reported |= files
         return {file: project.stamp(file, since_ns) for file in files}
 

@@ -16,6 +16,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Final
 
+from dagy.fingerprints.loads import loads
 from dagy.fingerprints.user_code import is_user_path
 from dagy.runs.deployments.programs import Program
 from dagy.runs.errors import TooLarge
@@ -67,8 +68,9 @@ def find_code(program: Program) -> Index:
     search.finish()
     # A Python flow reads its sub-flows' files again on each run. A flow file's are part of its record.
     data = search.data | flow_files if is_python else search.data - flow_files
-    files, live = _within_the_limit(search.code, data - search.code)
     projects = {_project_around(root) for root in search.roots}
+    data |= {file for file in search.read_on_import() if _is_in_sight(file, projects)}
+    files, live = _within_the_limit(search.code, data - search.code)
     return Index(_names(files), search.modules, _names(projects), _names(live))
 
 
@@ -105,6 +107,11 @@ def _within_the_limit(code: set[Path], data: set[Path]) -> tuple[set[Path], set[
     return code | taken, data - taken
 
 
+def _is_in_sight(file: Path, projects: set[Path]) -> bool:
+    inside = (file.relative_to(project).parts for project in projects if file.is_relative_to(project))
+    return file.is_file() and any(all(part[0] != "." for part in parts) for parts in inside)
+
+
 def _project_around(root: Path) -> Path:
     marked = (up for up in (root, *root.parents) if any((up / mark).exists() for mark in _PROJECT_MARKS))
     return next(marked, root.parent if root.name == "src" else root)
@@ -131,6 +138,7 @@ class _Search:
         self._imports_any_name = False
         self._seen: set[str | Path] = set()
         self._unread: list[Path] = []
+        self._reached: dict[Path, bytes] = {}
 
     def reach(self, names: Iterable[str]) -> None:
         for name in names:
@@ -177,7 +185,17 @@ class _Search:
 
     def _read(self) -> None:
         while self._unread:
-            self.reach(self.imports_in(self._unread.pop().read_bytes()))
+            file = self._unread.pop()
+            source = self._reached[file] = file.read_bytes()
+            self.reach(self.imports_in(source))
+
+    def read_on_import(self) -> set[Path]:
+        """None, unless the code can find files from its own place: no other path leads to a copy."""
+        if not any(b"__file__" in source for source in self._reached.values()):
+            return set()
+        return {
+            Path(path) for file in self._reached if str(file) in loads for path in loads[str(file)].paths()
+        }
 
     def _take_beside(self, root: Path, name: str) -> bool:
         """Whether the name means a module or a package in this folder."""

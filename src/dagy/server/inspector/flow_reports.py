@@ -11,7 +11,7 @@ from typing import Any, Final, Union, get_args, get_origin
 
 from dagy.engine.plan.definitions import Definition
 from dagy.errors import DagyError
-from dagy.executors.process.project import loaded_files
+from dagy.executors.process.project import loaded_files_and_data
 from dagy.flowgram.documents import read_text, written_type
 from dagy.nodes.registry import node_registry
 from dagy.nodes.typed import choices_of
@@ -81,7 +81,7 @@ def examine_file(file: Path, registered: Registered) -> FileReport:
         with suppress(InvalidFlow):
             flows[0].document = read_document(text)
     walked = [each for reading, _ in readings if reading.spec for each in reading.spec.walk()]
-    files = {str(file), *loaded_files(), *(str(flow.file) for _, _, flow in walked if flow.file)}
+    files = {str(file), *loaded_files_and_data(), *(str(flow.file) for _, _, flow in walked if flow.file)}
     if not all(flow.program for flow in flows):  # It may be mended by a module that did not load.
         files |= {str(file.parent), *map(str, file.parent.glob("*.py"))}
     other_types = sorted(filterfalse(_is_builtin, {written_type(node) for _, node, _ in walked}))

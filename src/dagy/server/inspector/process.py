@@ -31,6 +31,7 @@ from dagy.spec.files.editing import update_text
 from dagy.spec.files.flow_file import dump_document, read_document
 from dagy.spec.files.moves import Move
 from dagy.spec.files.reading import as_document, read
+from dagy.spec.importing.modules import forget_edited_imports
 from dagy.spec.literals import read_data, unwrap
 from dagy.spec.model import FlowSpec
 from dagy.spec.params import bind_params
@@ -176,6 +177,7 @@ def _rewritten(old_text: str, document: dict[str, Any], moves: list[Move] | None
 
 def _reply(message: Message) -> Message:
     try:
+        forget_edited_imports()
         answer = getattr(Questions(**message["context"]), message["question"])(**message["arguments"])
         return {"answer": answer}
     except DagyError as error:

@@ -6,10 +6,11 @@ import time
 from typing import Final
 
 from dagy.engine.plan.model import Plan
-from dagy.executors.process.project import loaded_files
+from dagy.executors.process.project import loaded_files_and_data
 from dagy.server.flow_code import folders_of, plan_of
 from dagy.server.flows.file_stamps import Stamps, stamps_of, unchanged
 from dagy.spec.importing.frozen import copy_in, snapshot_in_use
+from dagy.spec.importing.modules import forget_edited_imports
 from dagy.store.runs import Claim
 from dagy.store.store import Store
 
@@ -30,16 +31,17 @@ class Plans:
         key = repr([run.definition, continuing, run.meta.server, run.meta.source, run.meta.budget])
         with self._lock:
             if len(sys.modules) != self._module_count:  # A task may import a helper when it runs.
-                self._watch(loaded_files())
+                self._watch(loaded_files_and_data())
             self._looked_at = time.time_ns()
             if len(self._plans) >= _MOST_PLANS or not unchanged(self._stamps):
                 self._plans.clear()
                 self._stamps.clear()
+                forget_edited_imports()
             if (plan := self._plans.get(key)) is not None:
                 return plan
             plan = self._plans[key] = plan_of(self._store, run, continuing=continuing)
             flows = [plan.spec, *(flow for _, _, flow in plan.spec.walk())]
-            self._watch(loaded_files() | {str(flow.file) for flow in flows if flow.file})
+            self._watch(loaded_files_and_data() | {str(flow.file) for flow in flows if flow.file})
             self._offer_copies(plan)
         self._store.runs.renew(claim)  # Imports may have used up much of the lease.
         return plan

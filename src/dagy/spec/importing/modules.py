@@ -19,6 +19,7 @@ from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any
 
+from dagy.fingerprints.loads import Load, loads, read
 from dagy.fingerprints.user_code import is_installed
 from dagy.forks import ForkSafeLock
 
@@ -73,6 +74,27 @@ def load(name: str, folder: Path, file: Path | None = None) -> ModuleType:
         return _folders[folder].load(name, file)
 
 
+def forget_edited_imports() -> None:
+    """For a process of dagy's own: `load` keeps only its own modules fresh, and not an importable package.
+
+    Any of the user's modules may hold something of an edited one, so all are dropped.
+    """
+    with _lock:
+        files = {
+            name: file
+            for name, module in list(sys.modules.items())
+            if type(module) is ModuleType
+            and name != "__main__"
+            and (file := vars(module).get("__file__")) in loads
+        }
+        imported = [file for name, file in files.items() if not _loader_of(sys.modules.get(name))]
+        if any(read(file) != loads[file].text or loads[file].is_outdated() for file in imported):
+            for name in files:
+                sys.modules.pop(name, None)
+            _folders.clear()
+        importlib.invalidate_caches()
+
+
 def can_load_again(namespace: Mapping[str, Any]) -> bool:
     """Whether these are the globals of a module that `load` imported to its end, and so may import anew."""
     loader = namespace.get("__loader__")
@@ -87,6 +109,7 @@ class _Loader(SourceFileLoader):
         self.folder = folder
         self.source = b""
         self.ran_to_end = False
+        self._load: Load | None = None
 
     def exec_module(self, module: ModuleType) -> None:
         self.source = Path(self.path).read_bytes()
@@ -95,11 +118,14 @@ class _Loader(SourceFileLoader):
         with _in_progress(), suppress(StopImport):
             exec(code, module.__dict__)
             self.ran_to_end = True
+        self._load = loads.get(self.path)
         self.folder.modules[self.name] = module
 
     def is_stale(self) -> bool:
         try:
-            return Path(self.path).read_bytes() != self.source
+            return Path(self.path).read_bytes() != self.source or bool(
+                self._load and self._load.is_outdated()
+            )
         except OSError:
             return True
 
