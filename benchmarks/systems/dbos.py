@@ -48,7 +48,7 @@ async def gathered_fan(size, seed):
 class InTurn:
     compiles = False
 
-    def __init__(self, store, synchronous):
+    def __init__(self, store, synchronous, **settings):
         if "://" not in store:
             store = f"sqlite:///{store}"
 
@@ -58,7 +58,13 @@ class InTurn:
                 connection.execute(f"PRAGMA synchronous={synchronous}")
 
         DBOS(
-            config={"name": "bench", "system_database_url": store, "enable_otlp": False, "log_level": "ERROR"}
+            config={
+                "name": "bench",
+                "system_database_url": store,
+                "enable_otlp": False,
+                "log_level": "ERROR",
+                **settings,
+            }
         )
         DBOS.launch()
         self._runner = asyncio.Runner()
