@@ -1,7 +1,8 @@
-"""The commands `serve`, `worker`, `token` and `deploy`."""
+"""The commands `serve`, `worker`, `mcp`, `token` and `deploy`."""
 
 import os
 from enum import StrEnum
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -45,6 +46,7 @@ class Role(StrEnum):
 def register(app: typer.Typer) -> None:
     app.command()(serve)
     app.command()(worker)
+    app.command()(mcp)
     app.command()(deploy)
     tokens = typer.Typer(help="Create, list and revoke the server's tokens.", no_args_is_help=True)
     tokens.command("create")(create_token)
@@ -121,6 +123,16 @@ def _announce(url: str, server: "ServerParts") -> None:
         f"  API token  in {'DAGY_TOKEN' if given else short_path(server.store.folder / 'token')}\n"
         "Ctrl-C stops the server. Unfinished runs go on when it starts again."
     )
+
+
+def mcp(folder: Folder = Path(), store: StorePlace = None) -> None:
+    """Offer a folder's flows as MCP tools, on standard input and output."""
+    if find_spec("mcp") is None:
+        raise DagyError("This needs the mcp package. Install it with: pip install 'dagy[mcp]'")
+    from dagy.server import mcp_tools
+    from dagy.server.settings import Settings
+
+    mcp_tools.serve(Settings(folder.resolve(), store=store))
 
 
 def deploy(

@@ -21,6 +21,7 @@ from dagy.server.routes import (
     deployments,
     flowgram,
     flows,
+    mcp,
     registry,
     run_data,
     runs,
@@ -32,7 +33,19 @@ from dagy.server.routes import (
 # The busiest first, since a request is matched against each route in turn.
 _ROUTERS: Final[tuple[APIRouter, ...]] = tuple(
     module.router
-    for module in (system, runs, run_data, flowgram, triggers, flows, deployments, registry, shared, access)
+    for module in (
+        system,
+        runs,
+        run_data,
+        flowgram,
+        triggers,
+        flows,
+        deployments,
+        registry,
+        shared,
+        access,
+        mcp,
+    )
 )
 _ERRORS: Final[dict[int | str, dict[str, Any]]] = {
     "4XX": {"model": ApiError, "description": "The request is refused, and nothing has changed."},

@@ -30,7 +30,7 @@ _log = logging.getLogger("dagy.server")
 
 
 class ServerParts:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, fires_triggers: bool = True) -> None:
         self.settings = settings
         self.store = store = open_store(settings.store)
         if store.address == MEMORY:
@@ -54,7 +54,7 @@ class ServerParts:
             store, settings, self.inspectors, self.flows, self.deployments, self.submitter, self._ended
         )
         runners = RunnerPool(store, settings, self._ended, self.metrics.runner_crashes.inc)
-        self._worker = Worker(store, runners, self.triggers)
+        self._worker = Worker(store, runners, self.triggers if fires_triggers else None)
         self.metrics.runners.set_function(runners.count)
 
     def start(self) -> None:

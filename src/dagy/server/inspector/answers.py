@@ -23,6 +23,7 @@ class FlowReport(BaseModel):
     document: Document | None = None  # as written
     outline: Document = Field(default_factory=dict)  # what is sound of its top-level keys, but for the nodes
     choices: dict[str, list[Any]] = Field(default_factory=dict)  # by parameter
+    params_schema: Document = Field(default_factory=dict)
     node_count: int = 0
     ports: dict[str, NodePorts] = Field(default_factory=dict)
     secrets: list[str] = Field(default_factory=list)  # credentials written into its file

@@ -34,6 +34,7 @@ from dagy.spec.files.reading import Reading, read_path
 from dagy.spec.files.subflows import attach_subflows
 from dagy.spec.literals import write_data
 from dagy.spec.model import UNSET, FlowSpec, ParamSpec
+from dagy.spec.param_schemas import params_schema
 from dagy.spec.problems import InvalidFlow, Problem
 from dagy.store.database import StoreError
 from dagy.store.run_meta import FlowSource, ServedCode
@@ -165,6 +166,7 @@ def examine(reading: Reading, source: FlowSource, registered: Registered, unname
     )
     if not any(problem.severity == "error" for problem in problems):
         used = {kind: registered[kind] for _, n, _ in spec.walk() if (kind := written_type(n)) in registered}
+        report.params_schema = params_schema(spec)
         report.program = Program(
             record=definition.text,
             secrets=report.secrets,
