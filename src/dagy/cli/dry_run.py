@@ -8,7 +8,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from dagy.cli.terminal import Terminal, cell
-from dagy.cli.wording import counted, duration, run_state, shortened
+from dagy.cli.wording import counted, duration, run_state, shortened, spending
 from dagy.engine.history import History
 from dagy.engine.paths import address_of
 from dagy.engine.reuse.preview import Verdict
@@ -31,10 +31,11 @@ _MOST_REASONS = 4  # for the items of one node
 class _Cost(NamedTuple):
     seconds: float
     tokens: int
+    usd: float
 
     def __str__(self) -> str:
-        work = f"{duration(self.seconds)} of work"
-        return f"{work} and {counted(self.tokens, 'token')}" if self.tokens else work
+        work, spent = f"{duration(self.seconds)} of work", ", ".join(spending(self.tokens, self.usd))
+        return f"{work} and {spent}" if spent else work
 
 
 class _Timing(NamedTuple):
@@ -43,6 +44,7 @@ class _Timing(NamedTuple):
     started_at: float
     ended_at: float
     tokens: int
+    usd: float
 
 
 class _Row(NamedTuple):
@@ -127,11 +129,11 @@ def _rows(verdicts: Sequence[Verdict]) -> list[_Row]:
 
 def _cost(timings: dict[str, list[_Timing]], paths: Iterable[str]) -> _Cost:
     """Time counts by the clock: items that ran together took it once."""
-    seconds, tokens, reached = 0.0, 0, 0.0
+    seconds, tokens, usd, reached = 0.0, 0, 0.0, 0.0
     for timing in sorted(timing for path in paths for timing in timings[path]):
         seconds += max(timing.ended_at - max(timing.started_at, reached), 0)
-        tokens, reached = tokens + timing.tokens, max(reached, timing.ended_at)
-    return _Cost(seconds, tokens)
+        tokens, usd, reached = tokens + timing.tokens, usd + timing.usd, max(reached, timing.ended_at)
+    return _Cost(seconds, tokens, usd)
 
 
 def _timings(store: Store, run: RunRow, verdicts: Sequence[Verdict]) -> dict[str, list[_Timing]]:
@@ -157,5 +159,5 @@ def _last_computed(store: Store, run: RunRow) -> Iterable[tuple[str, _Timing]]:
                 reused.add(path)
             elif past.state is NodeState.COMPLETED and past.tries and past.ended_at:
                 tokens = past.input_tokens + past.output_tokens
-                yield path, _Timing(past.tries[-1].started_at, past.ended_at, tokens)
+                yield path, _Timing(past.tries[-1].started_at, past.ended_at, tokens, past.cost_usd or 0.0)
         wanted, source = reused, store.runs.find(source.parent) if source.parent else None

@@ -11,8 +11,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from dagy.cli.streamed_text import StreamedText
 from dagy.cli.terminal import Terminal, aligned, cell, text
-from dagy.cli.wording import COLOURS, counted, duration, local_time, shortened
+from dagy.cli.wording import COLOURS, counted, duration, local_time, shortened, spending
 from dagy.engine.plan.definitions import recorded_flow
 from dagy.executors.context import current_attempt
 from dagy.store.journal import Entry, Logged, NodeCompleted, NodeRetrying, NodeWaiting, TokensUsed
@@ -64,7 +65,8 @@ class Progress:
         self._commits: deque[Sequence[Entry]] = deque()
         self.add = self._commits.append
         self._nodes: dict[str, _Node] = {}
-        self._tokens = 0
+        self._tokens, self._cost_usd = 0, 0.0
+        self._streamed = StreamedText(store)
         self._began = time.monotonic()
         self._live: Live | None = None
         self._over = threading.Event()
@@ -106,6 +108,8 @@ class Progress:
         for entries in commits:
             for entry in entries:
                 self._take(entry)
+                for line in self._streamed.finished_lines(entry):
+                    lines += log_lines(entry.path, "info", line)
                 lines += self._lines_for(entry)
         with suppress(BrokenPipeError):  # a reader that has left must not stop the run
             self._terminal.notes(lines)
@@ -114,6 +118,7 @@ class Progress:
         kind, path, attempt, at = entry.kind, entry.path, entry.attempt, entry.at
         if isinstance(entry, TokensUsed):
             self._tokens += entry.input_tokens + entry.output_tokens
+            self._cost_usd += entry.cost_usd or 0
         node = self._nodes.get(path.partition("/")[0].partition("[")[0])
         if node is None or kind not in COLOURS:
             return
@@ -165,7 +170,7 @@ class Progress:
             )
             self._live.start()
             console.show_cursor()  # a kill would leave it hidden
-        nodes, room = list(self._nodes.items()), max(console.height - 4, 1)
+        nodes, room = list(self._nodes.items()), max(console.height - 6, 1)
         if len(nodes) > room:
             nodes = [(name, node) for name, node in nodes if node.state in _BUSY][:room]
         rows = [
@@ -179,9 +184,14 @@ class Progress:
         ]
         done = sum(node.state in _ENDED for node in self._nodes.values())
         facts = [f"{done:,} of {counted(len(self._nodes), 'node')}", duration(time.monotonic() - self._began)]
-        facts += [counted(self._tokens, "token")] if self._tokens else []
+        facts += spending(self._tokens, self._cost_usd)
         footer = text((", ".join(facts), "bold"), ("  Ctrl-C cancels; finished work is kept", "dim"))
-        lines = [*aligned(rows, None), footer]
+        streaming = list(self._streamed.unfinished.items())[-2:]
+        lines = [
+            *(log_lines(path, "info", line)[0] for path, line in streaming),
+            *aligned(rows, None),
+            footer,
+        ]
         for line in lines:
             line.truncate(console.width, overflow="ellipsis")
         self._live.update(text("\n").join(lines), refresh=True)

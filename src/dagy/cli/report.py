@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, Any
 from dagy.cli.arguments import command_line
 from dagy.cli.terminal import Terminal, cell
 from dagy.cli.values import brief, show_values
-from dagy.cli.wording import COLOURS, counted, duration, local_time, run_state, shortened
+from dagy.cli.wording import COLOURS, counted, duration, local_time, run_state, shortened, spending
 from dagy.engine.history import History, NodeHistory
 from dagy.engine.paths import address_of
 from dagy.nodes.execution import NodeState
+from dagy.nodes.prices import total_cost
 from dagy.runs.views import node_histories, run_document
 from dagy.store.runs import RunRow, RunState
 from dagy.store.store import MEMORY, Store
@@ -149,8 +150,7 @@ class Report:
         reused = sum(past.reused for past in steps)
         ran = sum(past.state is NodeState.COMPLETED for past in steps) - reused
         facts = [f"{ran:,} ran, {reused:,} reused"] if reused else []
-        if tokens := self._history.input_tokens + self._history.output_tokens:
-            facts.append(counted(tokens, "token"))
+        facts += spending(self._history.input_tokens + self._history.output_tokens, self._history.cost_usd)
         took = f" in {duration(run.ended_at - run.started_at)}" if run.ended_at and run.started_at else ""
         verb = {"cancelled": "was ", "interrupted": "was ", "completed": "", "failed": ""}.get(state, "is ")
         self._terminal.say(
@@ -195,8 +195,8 @@ def node_row(name: str, histories: Sequence[NodeHistory]) -> list[Text]:
             remarks.append(f"{retried:,} retried")
     else:
         remarks = _remarks(histories[0])
-    if tokens := sum(past.input_tokens + past.output_tokens for past in histories):
-        remarks.append(counted(tokens, "token"))
+    tokens = sum(past.input_tokens + past.output_tokens for past in histories)
+    remarks += spending(tokens, total_cost(past.cost_usd for past in histories))
     return [cell(state, COLOURS[state]), cell(name), cell(took, "dim"), cell(", ".join(remarks), "dim")]
 
 
@@ -208,7 +208,7 @@ def _remarks(past: NodeHistory) -> list[str]:
         remarks.append(past.error["type"] + (", handled" if past.handled else ""))
     elif past.state is NodeState.WAITING and past.wait:
         if past.wait.kind == "budget":
-            remarks.append("the token budget is spent")
+            remarks.append("the budget is spent")
         elif past.wait.until:
             remarks.append(f"until {local_time(past.wait.until)}")
     return remarks

@@ -10,6 +10,7 @@ from dagy.engine.paths import address_of
 from dagy.engine.plan.bindings import Outputs
 from dagy.executors.protocol import Waiting
 from dagy.nodes.execution import NodeState
+from dagy.nodes.prices import total_cost
 from dagy.store.journal import (
     Entry,
     Error,
@@ -61,6 +62,7 @@ class NodeHistory:
     due: float | None = None  # of the next retry
     input_tokens: int = 0
     output_tokens: int = 0
+    cost_usd: float | None = None
     inputs: dict[str, bytes] | None = None  # this and `tries` only in a detailed history
     tries: list[AttemptHistory] | None = None
 
@@ -74,6 +76,7 @@ class History:
     steps: dict[str, dict[str, tuple[bytes, bytes]]] = field(default_factory=dict)  # of unfinished nodes
     input_tokens: int = 0
     output_tokens: int = 0
+    cost_usd: float | None = None
     spenders: set[str] = field(default_factory=set)  # addresses of the nodes that have used tokens
     entries: int = 0
     began_at: float | None = None  # when its first node did, since it was last resumed
@@ -96,6 +99,8 @@ class History:
                 past.output_tokens += entry.output_tokens
                 self.input_tokens += entry.input_tokens
                 self.output_tokens += entry.output_tokens
+                past.cost_usd = total_cost([past.cost_usd, entry.cost_usd])
+                self.cost_usd = total_cost([self.cost_usd, entry.cost_usd])
                 self.spenders.add(address_of(path))
         return self
 

@@ -9,6 +9,7 @@ from hashlib import sha256
 from dagy.engine.plan.model import Plan
 from dagy.engine.run_values import RunValues
 from dagy.executors.protocol import RunFacts
+from dagy.nodes.prices import Pricing
 from dagy.store.runs import RunRow
 from dagy.store.secrets import from_environment
 from dagy.store.store import Store, open_store
@@ -47,5 +48,6 @@ def facts_of(store: Store, run: RunRow, plan: Plan) -> tuple[RunFacts, RunValues
         "scheduled_at": run.meta.scheduled_at,
     }
     origin = run.meta.origin or run.id
-    shared = RunFacts(run.id, origin, environment, run.params, codec, store=store.name, org=run.org)
+    pricing = Pricing.of(plan.spec.budget)
+    shared = RunFacts(run.id, origin, environment, run.params, codec, pricing, store=store.name, org=run.org)
     return shared, RunValues(codec, secret, facts)

@@ -17,6 +17,7 @@ from dagy.fingerprints.uses import PARAMETER, pack_uses, parameter_digest
 from dagy.fingerprints.watching import Watch
 from dagy.nodes.exceptions import PermanentError, Suspended
 from dagy.nodes.execution import ExecutionContext, Recorder
+from dagy.nodes.prices import Pricing
 from dagy.values.codec import has_blobs, pack
 
 _LARGEST_EVENT = 1 << 20
@@ -99,8 +100,12 @@ class RunningAttempt(Recorder):
             self.host.remember(READS_STEP, pack_uses(reads_of(self.watch, told)))
         self.host.remember(key, in_own_store(self.call.run.codec.encode, value, pickle=self.call.work.pickle))
 
-    def add_usage(self, input_tokens: int, output_tokens: int) -> None:
-        self.host.add_usage(input_tokens, output_tokens)
+    @property
+    def pricing(self) -> Pricing:
+        return self.call.run.pricing
+
+    def add_usage(self, input_tokens: int, output_tokens: int, *cost_usd: float) -> None:
+        self.host.add_usage(input_tokens, output_tokens, *cost_usd)
 
     def emit(self, value: Any) -> None:
         encoded = in_own_store(self.call.run.codec.encode, value)
@@ -111,6 +116,9 @@ class RunningAttempt(Recorder):
     def check_budget(self) -> None:
         if self.host.budget_spent():
             raise Suspended("budget")
+
+    def known_secrets(self) -> frozenset[str]:
+        return self.call.run.codec.masker.secrets
 
     def is_cancelled(self) -> bool:
         return self.host.is_cancelled()

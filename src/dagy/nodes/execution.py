@@ -14,6 +14,7 @@ from typing import Any, ParamSpec, TypeVar, overload
 
 from dagy.errors import message_of
 from dagy.nodes.exceptions import MissingSecret, PermanentError
+from dagy.nodes.prices import Pricing, Tokens
 from dagy.nodes.step_warnings import StepWarnings
 
 P = ParamSpec("P")
@@ -36,6 +37,10 @@ class NodeState(StrEnum):
 class Recorder:
     """Where a context's effects go. This one keeps them in memory; a run supplies one that journals."""
 
+    @property
+    def pricing(self) -> Pricing:
+        return Pricing()
+
     def __init__(self) -> None:
         self.steps: dict[str, Any] = {}
 
@@ -49,11 +54,17 @@ class Recorder:
     def remember(self, key: str, value: Any) -> None:
         self.steps[key] = value
 
-    def add_usage(self, input_tokens: int, output_tokens: int) -> None:
+    def add_usage(self, input_tokens: int, output_tokens: int, *cost_usd: float) -> None:
         """The context keeps its own totals."""
 
     def check_budget(self) -> None:
         """There is no budget outside a run."""
+
+    def emit(self, value: Any) -> None:
+        """Nobody listens outside a run."""
+
+    def known_secrets(self) -> frozenset[str]:
+        return frozenset()
 
     def is_cancelled(self) -> bool:
         return False
@@ -160,14 +171,32 @@ class ExecutionContext:
         self._step_warnings.check(str(key), fn, args, kwargs)
         return result
 
-    def record_usage(self, input_tokens: int = 0, output_tokens: int = 0) -> None:
-        """Count tokens toward the run's totals and its budget."""
+    def record_usage(
+        self, input_tokens: int = 0, output_tokens: int = 0, *, model: str = "", cost_usd: float | None = None
+    ) -> None:
+        """Count tokens toward the run's totals and its budget, at `cost_usd` or else at `model`'s price."""
+        pricing = self.recorder.pricing
+        if cost_usd is None and model:
+            cost_usd = pricing.cost(model, Tokens(input_tokens, output_tokens))
+        elif cost_usd is not None and not 0 <= cost_usd < float("inf"):
+            raise PermanentError(f"A cost cannot be {cost_usd!r}. Give the dollars, as 0 or more.")
         self.usage["input_tokens"] += input_tokens
         self.usage["output_tokens"] += output_tokens
-        self.recorder.add_usage(input_tokens, output_tokens)
+        self.recorder.add_usage(input_tokens, output_tokens, *([] if cost_usd is None else [float(cost_usd)]))
+        if cost_usd is None and pricing.is_required:
+            if model:
+                pricing.check(model)
+            raise PermanentError(
+                "The flow's budget is in dollars. Give record_usage a `model` or `cost_usd`."
+            )
 
-    def check_budget(self) -> None:
-        """Call before spending tokens. If the budget is spent, the node stops here and waits for more."""
+    def check_budget(self, model: str = "") -> None:
+        """Call before spending tokens. If the budget is spent, the node stops here and waits for more.
+
+        Under a budget in dollars, it fails if `model` has no price.
+        """
+        if model:
+            self.recorder.pricing.check(model)
         self.recorder.check_budget()
 
     def on_commit(self, action: Callable[[], object]) -> None:

@@ -23,6 +23,10 @@ class Pricing:
     own: Mapping[str, Mapping[str, float]] = field(default_factory=dict)  # dollars for a million tokens
     is_required: bool = False  # the budget is in dollars, so nothing may go uncounted
 
+    @classmethod
+    def of(cls, budget: Mapping[str, Any]) -> Pricing:
+        return cls(budget.get("prices", {}), "usd" in budget)
+
     def cost(
         self, model: str, usage: Any, *, served: str = "", provider: str = "", url: str = ""
     ) -> float | None:
@@ -31,9 +35,7 @@ class Pricing:
         `served` is the model that the reply names: a local server answers to any name with the one it has.
         """
         if (own := self.own.get(model)) is not None:
-            return (
-                own.get("input", 0) * usage.input_tokens + own.get("output", 0) * usage.output_tokens
-            ) / 1e6
+            return float(own["input"] * usage.input_tokens + own.get("output", 0) * usage.output_tokens) / 1e6
         cost = _bundled(served or model, usage, provider, url)
         return _bundled(model, usage, provider, url) if cost is None and self.is_required else cost
 

@@ -52,6 +52,7 @@ def event_of(number: int, entry: Entry, decode: Callable[[bytes], Any]) -> Event
             kind, value = "log", {"level": entry.level, "message": entry.message}
         case TokensUsed():
             kind, value = "usage", {"input_tokens": entry.input_tokens, "output_tokens": entry.output_tokens}
+            value |= {} if entry.cost_usd is None else {"cost_usd": entry.cost_usd}
         case _:
             return None
     return Event(number, kind, entry.path, entry.attempt, value, datetime.fromtimestamp(entry.at, UTC))

@@ -52,7 +52,7 @@ def queue_to_resume(store: Store, run: RunRow, budget: dict[str, Any] | None = N
     with store.transaction(sync=True):
         if claim := claim_to_resume(store, run):
             if budget is not None:
-                claim.run.meta.budget = budget
+                claim.run.meta.budget = (claim.run.meta.budget or {}) | budget
                 store.runs.save_meta(claim.run)
             store.runs.release_as(claim, RunState.QUEUED)
     tell_workers(store)

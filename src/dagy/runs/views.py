@@ -116,6 +116,10 @@ class NodeRecord:
         return {"input_tokens": self._trace.input_tokens, "output_tokens": self._trace.output_tokens}
 
     @property
+    def cost_usd(self) -> float | None:
+        return self._trace.cost_usd
+
+    @property
     def started_at(self) -> datetime | None:
         return _moment(self._trace.started_at)
 
@@ -191,6 +195,11 @@ class Run:
     @property
     def usage(self) -> dict[str, int]:
         return {"input_tokens": self._history.input_tokens, "output_tokens": self._history.output_tokens}
+
+    @property
+    def cost_usd(self) -> float | None:
+        """What the tokens with a known price cost, or None if there are none."""
+        return self._history.cost_usd
 
     def to_json(self) -> dict[str, Any]:
         """What `dagy run --json` prints."""

@@ -74,4 +74,4 @@ def _completed(spec: FlowSpec, run: RunRow) -> FlowSpec:
     stored = run.meta.server.node_types if run.meta.server else {}
     if problems := attach_registered(spec, {kind: NodeDefinition(**node) for kind, node in stored.items()}):
         raise InvalidFlow(problems)
-    return replace(spec, budget=run.meta.budget) if run.meta.budget else spec
+    return replace(spec, budget=spec.budget | run.meta.budget) if run.meta.budget else spec

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -21,6 +22,7 @@ from dagy.executors.arguments import Argument, Secret, parts
 from dagy.executors.context import READS_STEP, current_attempt
 from dagy.executors.protocol import Call
 from dagy.executors.streams import echo
+from dagy.nodes.prices import total_cost
 from dagy.store.database import StoreError
 from dagy.store.journal import Emitted, Entry, Logged, StepRecorded, TokensUsed
 from dagy.values.codec import pack
@@ -42,7 +44,7 @@ class RunEffects:
         history: History,
         reuse: Reuse,
         limits: SharedLimits,
-        budget: int | None,
+        budget: Mapping[str, Any],
         echoes: bool,
     ) -> None:
         self.ledger = ledger
@@ -54,16 +56,18 @@ class RunEffects:
         self.recalled: set[str] = set()  # the paths that have taken a step from an earlier attempt
         self.spenders = history.spenders
         self.tokens = history.input_tokens + history.output_tokens
+        self.cost_usd = history.cost_usd or 0.0
         self.abandoned = False  # the run goes back to the queue, and no outcome is wanted any more
         caller = getattr(current_attempt.get(), "host", None)  # the task that has called this flow
         self.slots = Slots(ledger, caller.lent_slots() if isinstance(caller, AttemptHost) else {})
         if isinstance(caller, AttemptHost):
             limits.borrowed = caller.lent_places()
-        self._budget = budget
+        self._most_tokens: float = budget.get("tokens", math.inf)
+        self._most_usd: float = budget.get("usd", math.inf)
         self._long_inputs: set[bytes] = set()
 
     def budget_spent(self) -> bool:
-        return self._budget is not None and self.tokens >= self._budget
+        return self.tokens >= self._most_tokens or self.cost_usd >= self._most_usd
 
     def input_record(self, inputs: Mapping[str, Argument]) -> dict[str, Any]:
         """Inputs as the journal keeps them: a long one is written once, however many nodes get it."""
@@ -167,12 +171,13 @@ class AttemptHost:
         if uses and (key := READS_STEP + blake2b(uses, digest_size=6).hexdigest()) not in steps:
             self._keep(key, pack(uses))
 
-    def add_usage(self, input_tokens: int, output_tokens: int) -> None:
+    def add_usage(self, input_tokens: int, output_tokens: int, *cost_usd: float) -> None:
         effects = self._effects
         with effects.ledger.lock:
             effects.tokens += input_tokens + output_tokens
+            effects.cost_usd = total_cost([effects.cost_usd, *cost_usd]) or 0.0
             effects.spenders.add(self._job.node.address)
-            self._write(TokensUsed, int(input_tokens), int(output_tokens))
+            self._write(TokensUsed, int(input_tokens), int(output_tokens), *cost_usd)
             effects.ledger.request_commit()
 
     def emit(self, value: bytes) -> None:

@@ -120,7 +120,7 @@ class _Supervisor:
         open_executor = cache(partial(_open_executor, facts))
         if executor != "local":
             open_executor(executor)  # a wrong address fails before anything has run
-        budget = plan.spec.budget.get("tokens")
+        budget = plan.spec.budget
         reuse = Reuse(store, run, plan, facts, history)
         self._limits = SharedLimits(store, run, self._ledger)
         self._attempts = Attempts(

@@ -71,8 +71,8 @@ class RemoteHost:
     def remember(self, key: str, value: bytes) -> None:
         self.ask("remember", key, value)
 
-    def add_usage(self, input_tokens: int, output_tokens: int) -> None:
-        self.tell("add_usage", input_tokens, output_tokens)
+    def add_usage(self, input_tokens: int, output_tokens: int, *cost_usd: float) -> None:
+        self.tell("add_usage", input_tokens, output_tokens, *cost_usd)
 
     def emit(self, value: bytes) -> None:
         self.tell("emit", value)

@@ -62,7 +62,9 @@ class Llm(Awaiting):
         texts = {"system": inputs.get("systemPrompt"), "user": inputs["prompt"]}
         messages = [{"role": role, "content": as_text(text)} for role, text in texts.items() if text]
         question = {"model": inputs["modelName"], "temperature": inputs["temperature"], "messages": messages}
-        context.check_budget()
+        pricing = context.recorder.pricing
+        priced = as_text(inputs["modelName"]) if pricing.is_required or pricing.own else ""
+        context.check_budget(priced)
         response = await fetch(
             "The model server",
             "POST",
@@ -82,7 +84,7 @@ class Llm(Awaiting):
         if not isinstance(message, dict):
             raise PermanentError("The model server's answer is not a chat completion. Check apiHost.")
         usage = [member(member(reply, "usage"), name) for name in ("prompt_tokens", "completion_tokens")]
-        context.record_usage(*(count if type(count) is int else 0 for count in usage))
+        context.record_usage(*(count if type(count) is int else 0 for count in usage), model=priced)
         return {"result": message.get("content") or ""}
 
 

@@ -83,8 +83,17 @@ class Node(StrictModel):
     flow: Flow | None = _about("A sub-flow written in place.")
 
 
+class Price(StrictModel):
+    """The dollars for a million tokens."""
+
+    input: float = Field(0, ge=0, allow_inf_nan=False)
+    output: float = Field(0, ge=0, allow_inf_nan=False)
+
+
 class Budget(StrictModel):
     tokens: int | None = _about("No model call starts once this many tokens are spent.", ge=0)
+    usd: float | None = _about("Nor once this many dollars are.", ge=0, allow_inf_nan=False)
+    prices: dict[str, Price] = _about("By model. They come before the bundled prices.", {})
 
 
 class SharedLimit(StrictModel):

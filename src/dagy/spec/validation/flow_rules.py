@@ -173,10 +173,12 @@ def _check_flow_settings(level: Level) -> None:
         elif param.default is not UNSET and (wrong := _objection(param, param.default)):
             cause = f"parameter '{name}' {wrong}"
             site.report(("params", name, "default"), "bad-param", cause, "Change its default or its type.")
-    for key, tokens in spec.budget.items():
-        if key != "tokens" or type(tokens) is not int or tokens < 0:
-            cause = f"a budget cannot be {shown(spec.budget)}"
-            site.report(("budget", key), "bad-value", cause, "Write {tokens: N}, with a whole number.")
+    for key, value in spec.budget.items():
+        if not _suits_budget(key, value):
+            fix = (
+                "Write {tokens: N}, with a whole number, {usd: 2.5} or {prices: {M: {input: 1, output: 4}}}."
+            )
+            site.report(("budget", key), "bad-value", f"a budget cannot be {shown(spec.budget)}", fix)
     node_rules.check_timeout(site, spec.timeout_seconds)
     if spec.limits or spec.limit or spec.limit_key is not None:
         _check_limits(site, spec)
@@ -202,6 +204,17 @@ def _check_limits(site: Site, spec: FlowSpec) -> None:
         else:
             cause = "a flow's `limit_key` is read before any node runs, and sees only `params` and `run`"
             site.report(keys, "bad-value", cause, "Write it as ${{ params.NAME }}.")
+
+
+def _suits_budget(key: str, value: Any) -> bool:
+    if key == "prices":
+        return isinstance(value, dict) and all(
+            isinstance(price, dict)
+            and {"input"} <= price.keys() <= {"input", "output"}
+            and all(_suits_budget("usd", dollars) for dollars in price.values())
+            for price in value.values()
+        )
+    return type(value) in {"tokens": (int,), "usd": (int, float)}.get(key, ()) and 0 <= value < float("inf")
 
 
 def _objection(param: ParamSpec, written: Any) -> str | None:

@@ -54,7 +54,7 @@ class LlmChat(TypedNode[ChatConfig]):
     async def execute(self, context: ExecutionContext) -> ExecutionResult:
         question = question_from(self.settings, context)
         async with Session(context) as session:
-            model = await session.model(self.settings, lambda text: None)
+            model = await session.model(self.settings, streams=True)
             answer = await model.ask("chat", question)
         return chat_result(context, question, answer, session.usage)
 

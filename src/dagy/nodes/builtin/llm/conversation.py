@@ -94,7 +94,7 @@ class Question:
         return cls([Message(role="system", content=instructions), Message(role="user", content=text)])
 
 
-FinishReason = Literal["stop", "tool_calls", "length", "refusal", "broken"]
+FinishReason = Literal["stop", "tool_calls", "length", "refusal"]
 
 
 class RawCall(TypedDict):

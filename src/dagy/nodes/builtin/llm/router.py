@@ -86,7 +86,7 @@ class LlmRouter(TypedNode[RouterConfig]):
         async with Session(context) as session:
             for route in await self._in_order(session, question, context):
                 try:
-                    model = await session.model(route)
+                    model = await session.model(route, streams=True)
                     answer = await model.ask(f"route:{route.name}", question)
                 except NodeError as failure:
                     context.log_warning(f"Route '{route.name}' failed. {failure}")

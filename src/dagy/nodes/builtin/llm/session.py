@@ -1,4 +1,4 @@
-"""Pay for each request once: budget, usage, journal, retries and repairs for one attempt of a node."""
+"""Pay for each request once: journal, retries and repairs for one attempt of a node."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from dagy.nodes.builtin.llm.conversation import Message, Question, Reply
 from dagy.nodes.builtin.llm.replies import Answer, Repairable, ReplyRejected, judge, repair_turns
 from dagy.nodes.builtin.llm.settings import ModelSettings, RowSettings, ServerSettings
 from dagy.nodes.exceptions import Suspended
+from dagy.nodes.text_stream import TextStream
 
 if TYPE_CHECKING:
     from dagy.nodes.builtin.llm._client.chat_model import ChatModel
@@ -43,6 +44,7 @@ class Session:
         self._concurrency = rows.concurrency if rows else 1
         self._slots = asyncio.Semaphore(self._concurrency)
         self._paused_until = 0.0
+        self._text = TextStream(context.recorder)
         self._connections: list[Connection] = []
         self.usage = {"calls": 0, "input_tokens": 0, "output_tokens": 0}
         """What the result cost, replies that an earlier attempt paid for included."""
@@ -54,8 +56,8 @@ class Session:
         for connection in self._connections:
             await connection.client.close()
 
-    async def model(self, settings: ModelSettings, on_text: Callable[[str], None] | None = None) -> Model:
-        return Model(self, await self.chat_model(settings), settings, on_text)
+    async def model(self, settings: ModelSettings, streams: bool = False) -> Model:
+        return Model(self, await self.chat_model(settings), settings, self._text if streams else None)
 
     async def chat_model(self, settings: ModelSettings) -> ChatModel:
         def build() -> ChatModel:  # on a thread, as the imports take seconds
@@ -95,7 +97,7 @@ class Session:
         self.usage["output_tokens"] += reply["output_tokens"]
         return reply, is_new
 
-    async def _persist(self, send: Callable[[], Awaitable[Any]]) -> Any:
+    async def _persist(self, send: Callable[[], Awaitable[T]]) -> T:
         tries = 0
         while True:
             while (pause := self._paused_until - time.monotonic()) > 0:
@@ -103,8 +105,7 @@ class Session:
             tries += 1
             try:
                 async with self._context.recorder.place():
-                    self._context.check_budget()
-                    return self._counted(await send())
+                    return await send()
             except RetryableError as failure:
                 if not self._retries or (failure.retry_after or 0) > _LONGEST_PAUSE_SECONDS:
                     raise  # to the engine, whose waits survive a restart
@@ -117,12 +118,6 @@ class Session:
                 wait = backoff if failure.retry_after is None else failure.retry_after
                 # A limit is the account's, not the row's, so every request waits.
                 self._paused_until = max(self._paused_until, time.monotonic() + wait)
-
-    def _counted(self, reply: Any) -> Any:
-        self._context.record_usage(reply["input_tokens"], reply["output_tokens"])
-        if reply.get("finish_reason") == "broken":
-            raise RetryableError(f"Model '{reply['model']}' broke off its reply, and it may be incomplete.")
-        return reply
 
     async def each(self, items: Sequence[T], work: Callable[[int, T], Awaitable[R]]) -> list[R]:
         """The results in order. A failure starts no more work, but lets what is being paid for finish."""
@@ -151,9 +146,9 @@ class Model:
         session: Session,
         model: ChatModel,
         settings: ModelSettings,
-        on_text: Callable[[str], None] | None,
+        text: TextStream | None,
     ) -> None:
-        self._session, self._model, self._settings, self._on_text = session, model, settings, on_text
+        self._session, self._model, self._settings, self._text = session, model, settings, text
 
     async def ask(self, place: str, question: Question) -> Answer:
         """Get a usable answer. `place` tells this question from the node's others."""
@@ -193,7 +188,7 @@ class Model:
             self._settings.model,
             [part.model_dump() for part in (*question.messages, *question.tools)],
         ]
-        return await self._session.paid(place, request, lambda: self._model.reply(question, self._on_text))
+        return await self._session.paid(place, request, lambda: self._model.reply(question, self._text))
 
 
 def _instructed(messages: list[Message], rule: str) -> list[Message]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from typing import Any, Final, Literal
@@ -19,11 +19,13 @@ from dagy.nodes.builtin.llm._client import schemas
 from dagy.nodes.builtin.llm._client.connection import Connection
 from dagy.nodes.builtin.llm._client.cutting import Cutting
 from dagy.nodes.builtin.llm._client.failures import said_by
-from dagy.nodes.builtin.llm._client.messages import history, reply_of, text_in, texts_of
+from dagy.nodes.builtin.llm._client.messages import check_whole, history, reply_of, text_in, texts_of
+from dagy.nodes.builtin.llm._client.spending import Spending
 from dagy.nodes.builtin.llm._client.wire import WholeReply, expecting
 from dagy.nodes.builtin.llm.conversation import Question, Reply
 from dagy.nodes.builtin.llm.providers import PROVIDERS
 from dagy.nodes.builtin.llm.settings import ModelSettings
+from dagy.nodes.text_stream import TextStream
 
 Habit = Literal["responses", "max_completion_tokens", "no_stream", "loose_schema"]
 
@@ -64,7 +66,7 @@ class ChatModel(WrapperModel):
         self._cutting = Cutting(self.connection, self._name)
         super().__init__(self._built())
 
-    async def reply(self, question: Question, on_text: Callable[[str], None] | None) -> Reply:
+    async def reply(self, question: Question, text: TextStream | None) -> Reply:
         tools = [
             ToolDefinition(name=t.name, description=t.description, parameters_json_schema=t.parameters)
             for t in question.tools
@@ -74,13 +76,19 @@ class ChatModel(WrapperModel):
             shape = OutputObjectDefinition(json_schema=question.schema, name="reply")
             asked = replace(asked, output_mode="native", output_object=shape)
         messages = history(question.messages, self.system)
-        if on_text is None:
-            return reply_of(await self.request(messages, None, asked), bool(tools))
-        async with self.request_stream(messages, None, asked) as stream:
-            async for event in stream:
-                if text := text_in(event):
-                    on_text(text)
-        return reply_of(stream.get(), bool(tools))
+        spending = Spending(self, self._context)
+        spending.check()
+        if text is None:
+            response = await self.request(messages, None, asked)
+        else:
+            with text:
+                async with self.request_stream(messages, None, asked) as stream:
+                    async for event in stream:
+                        text.add(text_in(event))
+            response = stream.get()
+        spending.record(response.usage, response.model_name)
+        check_whole(response)
+        return reply_of(response, bool(tools))
 
     async def request(
         self, messages: list[ModelMessage], model_settings: Any, asked: ModelRequestParameters

@@ -11,6 +11,7 @@ from pydantic_ai.providers.openai import OpenAIProvider
 from dagy.nodes import ExecutionContext, PermanentError
 from dagy.nodes.builtin.llm._client.connection import Connection
 from dagy.nodes.builtin.llm._client.cutting import Cutting
+from dagy.nodes.builtin.llm._client.spending import Spending
 from dagy.nodes.builtin.llm.replies import InputTooLong
 from dagy.nodes.builtin.llm.settings import ServerSettings
 
@@ -29,8 +30,11 @@ class Embedder:
         settings = EmbeddingSettings(extra_body={"encoding_format": "float"})  # which every server can send
         if dimensions:
             settings["dimensions"] = dimensions
+        spending = Spending(self._model, self._context)
+        spending.check()
         with self.connection.worded():
             result = await self._model.embed(texts, input_type="document", settings=settings)
+        spending.record(result.usage, result.model_name)
         name, vectors, tokens = self.connection.name, result.embeddings, result.usage.input_tokens
         if len(vectors) != len(texts):
             raise PermanentError(

@@ -23,6 +23,7 @@ from pydantic_ai import (
     UserPromptPart,
 )
 
+from dagy.nodes import RetryableError
 from dagy.nodes.builtin.llm._client.wire import as_is
 from dagy.nodes.builtin.llm.conversation import FinishReason, Message, RawCall, Reply
 
@@ -101,10 +102,17 @@ def _kept(response: ModelResponse) -> Iterator[dict[str, Any]]:
                 yield {key: value for key, value in kept.items() if value is not None}
 
 
-def ending_of(response: ModelResponse) -> FinishReason:
-    """A reply that ends in a way that is not known to be whole is `broken`."""
+def _said_ending(response: ModelResponse) -> str:
     said = response.finish_reason or (response.provider_details or {}).get("finish_reason") or ""
-    return _ENDINGS.get(str(said).partition(":")[0].lower(), "broken")
+    return str(said).partition(":")[0].lower()
+
+
+def check_whole(response: ModelResponse) -> None:
+    """A reply counts only if it ends in a way that is known."""
+    if (ending := _said_ending(response)) not in _ENDINGS:
+        raise RetryableError(
+            f"Model '{response.model_name}' broke off its reply, with the reason '{ending}'."
+        )
 
 
 def reply_of(response: ModelResponse, has_tools: bool) -> Reply:
@@ -112,7 +120,7 @@ def reply_of(response: ModelResponse, has_tools: bool) -> Reply:
         RawCall(id=call.tool_call_id, name=call.tool_name, arguments=_as_written(call.args))
         for call in response.tool_calls
     ]
-    ending = ending_of(response)
+    ending = _ENDINGS[_said_ending(response)]
     text = "".join(part.content for part in response.parts if isinstance(part, TextPart))
     return Reply(
         model=response.model_name or "",
