@@ -40,6 +40,20 @@ def test_a_call_put_first_sends_nothing_again(tmp_path):
     assert sorted(sent) == ["ann", "bob", "cat"]
 
 
+def test_calls_of_code_with_no_name_are_told_apart_by_that_code():
+    made, numbers = [], [1, 2]
+
+    def maker(number):
+        return dagy.task(lambda: made.append(number))
+
+    flow = dagy.flow(lambda: [maker(number)() for number in numbers], name="closures")
+    first = dagy.run(flow)
+    numbers.insert(0, 0)
+    dagy.rerun(first.id, flow)
+
+    assert sorted(made) == [0, 1, 2]
+
+
 def test_a_failed_call_keeps_its_idempotency_key_through_moves_and_a_fix(anywhere):
     anywhere.steps(LETTERS)
     anywhere.touch("no_cat")

@@ -195,6 +195,12 @@ CASES = {
         "from aid import get, put\nput(n=@@)\ndef step(x): return get()",
         {"aid.py": "S = {}\ndef put(**more): S.update(more)\ndef get(): return S.setdefault('n', 0)"},
     ),
+    "a tool's docstring": (
+        "tool.__doc__",
+        "import argparse\ndef tool(): '@@'\nP = argparse.ArgumentParser()\nP.set_defaults(tool=tool)\n"
+        "def step(x): return P.get_default('tool').__doc__",
+        {},
+    ),
     "script": (
         "aid.py",
         "import subprocess, sys\ndef step(x):\n"
@@ -399,7 +405,7 @@ def step(x):
     assert project.rerun(failed).outputs == project.rerun(recalled).outputs == {"result": "two"}
 
 
-@pytest.mark.parametrize("executor", ["local"])
+@pytest.mark.parametrize("executor", ["local", "process"])
 def test_a_result_is_not_stored_under_other_code_than_ran(project, executor):
     project.write("aid.py", "def rate(): return 1")
     project.steps(f"""{PRELUDE}

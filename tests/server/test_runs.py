@@ -155,6 +155,11 @@ def test_resume_and_rerun_take_mended_code_and_keep_what_is_done(server, api, ma
     assert len(marks.runs("first")) == 1
     assert api.ok("GET", f"{path}/details")["reruns"] == [rerun["run_id"]]
 
+    server.write(f"{module}.py", "def last(n):\n    return 10 * n")
+    kept = api.ok("POST", f"{path}/rerun/preview", {"only_failed": True})["items"][1]
+    assert (kept["action"], kept["reason"]) == ("reuse", "--only-failed keeps it")
+    assert api.ok("POST", f"{path}/rerun?wait=true", {"only_failed": True})["nodes"]["last"]["reused"]
+
     assert fields(api.post(f"{path}/rerun", json={"from_node": "frist"})) == ["from_node"]
     api.ok("POST", f"{path}/rerun?wait=true", {"from_node": "first"})
     assert len(marks.runs("first")) == 2

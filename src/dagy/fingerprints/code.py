@@ -135,7 +135,7 @@ def _code(
     for found in slices:
         texts |= found.texts
         for (file, name), part in found.parts.items():
-            variables[file].add(name)
+            variables[file].add(name.partition(".")[0])
             lines[file] |= part.lines
             stated.append((name, part.digest))
     for name, digest in sorted(stated):

@@ -52,6 +52,7 @@ _IMMUTABLE = frozenset({"builtins", "datetime", "decimal", "fractions", "pathlib
 _PYDANTIC_PARTS = frozenset({"FieldInfo", "ModelPrivateAttr", "_PydanticGeneralMetadata"})
 _FIELD_PARTS = ("default", "default_factory", "init", "repr", "hash", "compare", "metadata", "kw_only")
 _CLASS_NOTES = re.compile("__(module|qualname|doc|firstlineno|static_attributes|pydantic_.*|slots)__")
+_SHORTEST_CREDENTIAL = 8
 _EVALUATORS = frozenset({"globals", "eval", "exec"})
 _IMPORTERS = frozenset({"import_module", "__import__", "resolve_name", "spec_from_file_location"})
 
@@ -148,8 +149,8 @@ class DependencyWalk(Walk):
         return otherwise
 
     def _refer(self, value: Any) -> Any:
-        if type(value) is str and value in credentials:
-            return "credential", credentials[value]
+        if type(value) is str and credentials:
+            return _without_credentials(value)
         if type(value) not in SCALARS and (stand_in := self._stand_in(value)) is not None:
             self._guard(Guards.attribute, value, "__class__")  # so its id is not given to another
             return "stands for", stand_in
@@ -353,6 +354,14 @@ def _imported(imports: Sequence[Import]) -> Iterator[Imported]:
     for module, names, level in imports:
         for name in names or ("",):
             yield Imported(level, tuple(filter(None, (*module.split("."), name))))
+
+
+def _without_credentials(text: str) -> str:
+    """Each counts by its name. A short one is looked for only as the whole text."""
+    for secret, name in list(credentials.items()):
+        if secret == text or len(secret) >= _SHORTEST_CREDENTIAL:
+            text = text.replace(secret, f"<{name}>")
+    return text
 
 
 def _is_still(digest: Callable[[Any], Any], value: Any, expected: Any) -> bool:

@@ -6,6 +6,7 @@ handed to other threads, so `install` wraps a few functions too.
 
 from __future__ import annotations
 
+import genericpath
 import os
 import re
 import sys
@@ -45,6 +46,7 @@ from dagy.fingerprints.watching import (
 _GLOBBERS = frozenset({"glob", "pathlib", "pathlib._local", "pathlib._abc"})
 _GETTERS = frozenset({"get", "getenv", "__contains__", "setdefault", "pop", "expandvars"})
 _VARIABLE_NAME = re.compile(r"[A-Z][A-Z0-9_]+")
+_last_read: object = None
 _listing: tuple[int, int] | None = None  # the frame and the step that last went through the environment
 
 
@@ -178,8 +180,12 @@ def _watched_list(environ: Any) -> Any:
 
 
 def _variable_read(frame: FrameType, name: str) -> None:
+    global _last_read
+    if (read := (watch_here(), frame.f_code, name))[0] and read == _last_read:
+        return  # as in a loop
+    _last_read = read
     value = os.environ.get(name)
-    if value and is_credential(name):
+    if value and is_credential(name, value):
         credentials[value] = name
     if value is None or set_in_attempts.get(name) != value:
         note(frame, VARIABLE, name)
@@ -194,6 +200,7 @@ def _spelled(code: CodeType) -> Iterator[str]:
 
 
 def install() -> None:
+    """For good: an audit hook cannot be taken away."""
     submit: Any = ThreadPoolExecutor.submit
     start: Any = threading.Thread.start
     getmtime = os.path.getmtime
@@ -219,7 +226,7 @@ def install() -> None:
         return submit(pool, function, *args, **kwargs)
 
     ThreadPoolExecutor.submit = watched_submit  # type: ignore[method-assign]
-    os.path.getmtime = watched_getmtime  # type: ignore[assignment]
+    os.path.getmtime = genericpath.getmtime = watched_getmtime  # type: ignore[assignment]
     threading.Thread.start = watched_start  # type: ignore[assignment,method-assign]
     _Environ.__getitem__, _Environ.__iter__ = _watched_get, _watched_list
     for module in list(sys.modules.values()):

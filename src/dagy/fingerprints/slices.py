@@ -15,6 +15,7 @@ from dagy.fingerprints.statements import Dotted, Imported, Statement, statements
 from dagy.fingerprints.user_code import is_user_path
 from dagy.fingerprints.uses import short_digest
 
+_NOTES = "<notes>"
 _REFLECTION = frozenset({"globals", "eval", "exec"})
 
 
@@ -75,9 +76,11 @@ class Slice:
         """Follow what these statements of the file read, and give their own digest."""
         digests = []
         for statement in statements:
-            digests.append(statement.digest + statement.notes * self._for_objects)
+            digests.append(statement.digest)
             for path in () if statement.is_flow else statement.reads:
                 self.add(file, () if path[0] in _REFLECTION else path)
+                if self._for_objects and path not in statement.calls and path not in statement.uses:
+                    self.add(file, (*path, _NOTES))  # handed over, as a model's tool is
                 for name, imported in statement.imports:
                     if name == path[0]:
                         self.add_import(file, imported, path[1:])
@@ -119,6 +122,9 @@ class Slice:
         if (module, path[0]) not in self.parts:
             lines = frozenset(line for statement in building for line in statement.lines)
             self.parts[module, path[0]] = Part(self.add_statements(module, building), lines)
+        if path[1:] == (_NOTES,):
+            notes = short_digest(b"".join(dict.fromkeys(statement.notes for statement in building)))
+            self.parts[module, f"{path[0]}.__doc__"] = Part(notes, frozenset())
         for statement in building:
             for name, imported in statement.imports:
                 if name == path[0]:

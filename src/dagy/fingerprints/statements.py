@@ -19,6 +19,9 @@ _DEFINITIONS = (*_FUNCTIONS, ast.ClassDef)
 _SCOPES = (*_FUNCTIONS, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
 _FLOW_MAKERS = frozenset({"flow", "durable"})
+_PLAIN_DECORATORS = frozenset(
+    "task cache lru_cache cached_property property classmethod staticmethod wraps dataclass".split()  # noqa: SIM905
+)
 _ONLY_LOOKS = frozenset({"print", "pprint", "repr", "debug", "info", "warning", "error", "dump", "run"})
 _CONFIGURES = re.compile("seed|set|register|config")
 
@@ -204,26 +207,25 @@ def _as_registry(statement: Statement) -> Statement:
 
 
 def _tidy(node: ast.stmt) -> tuple[bool, list[str]]:
-    """Take out what changes no result: docstrings, most annotations, and a task's options."""
+    """Take out a task's options, and the docstrings and annotations that no decorator or base may read."""
     is_flow, notes = False, []
     for part in ast.walk(node):
-        is_model = isinstance(part, ast.ClassDef) and part.bases  # whose docstring may reach its schema
-        if isinstance(part, _DEFINITIONS) and not is_model and (docstring := ast.get_docstring(part)):
+        if not isinstance(part, _DEFINITIONS):
+            continue
+        decorators = {decorator: (_dotted(decorator) or ("",))[-1] for decorator in part.decorator_list}
+        is_flow |= part is node and not _FLOW_MAKERS.isdisjoint(decorators.values())
+        part.decorator_list = [decorator for decorator, name in decorators.items() if name != "task"]
+        if getattr(part, "bases", None) or not _PLAIN_DECORATORS.issuperset(decorators.values()):
+            continue
+        if docstring := ast.get_docstring(part):
             notes.append(docstring)
             part.body = part.body[1:] or [ast.copy_location(ast.Pass(), part)]
         if isinstance(part, _FUNCTIONS):
-            names = [(_dotted(decorator) or ("",))[-1] for decorator in part.decorator_list]
-            is_flow |= part is node and not _FLOW_MAKERS.isdisjoint(names)
-            part.decorator_list = [
-                d for d, name in zip(part.decorator_list, names, strict=True) if name != "task"
-            ]
-            if not part.decorator_list:
-                arguments = [argument for argument in ast.walk(part.args) if isinstance(argument, ast.arg)]
-                hints = [part.returns, *(argument.annotation for argument in arguments)]
-                notes += [ast.dump(hint) for hint in hints if hint]
-                part.returns = None
-                for argument in arguments:
-                    argument.annotation = None
+            arguments = [argument for argument in ast.walk(part.args) if isinstance(argument, ast.arg)]
+            notes += [ast.dump(hint) for hint in (part.returns, *(a.annotation for a in arguments)) if hint]
+            part.returns = None
+            for argument in arguments:
+                argument.annotation = None
     return is_flow, notes
 
 

@@ -8,6 +8,7 @@ import re
 import stat
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from hashlib import blake2b
 from pathlib import Path
 from typing import Final, NamedTuple
@@ -43,6 +44,7 @@ _CREDENTIAL = re.compile(
 _URL_PASSWORD = re.compile(rb"(://[^/:@\s]*:)[^/\s]*@")
 _DEVICES = ("/proc/", "/sys/", "/dev/")
 _SYSTEM = ("/etc/", "/usr/", "/lib", "/bin/", "/sbin/", "/run/", "/var/run/", "/System/", "/Library/")
+_FLAGS = frozenset({"", "0", "1", "true", "false", "yes", "no", "on", "off", "none"})
 _LARGE_FILE = 256 << 20
 _NOT_DATA = frozenset({".dagy", ".git", "__pycache__"})
 
@@ -77,8 +79,14 @@ def parameter_digest(parameters: Mapping[str, bytes], name: str) -> bytes:
     return short_digest(parameters[name]) if name in parameters else b""
 
 
-def is_credential(variable: str) -> bool:
+@lru_cache(maxsize=1024)
+def _names_credential(variable: str) -> bool:
     return variable != "PWD" and _CREDENTIAL.search(variable) is not None
+
+
+def is_credential(variable: str, value: str) -> bool:
+    """`USE_AUTH=false` is a setting, whatever its name."""
+    return _names_credential(variable) and value.lower() not in _FLAGS
 
 
 def digest_of(kind: str, name: str) -> bytes:
@@ -120,9 +128,9 @@ def is_data(path: str, asked_by_user: bool = False) -> bool:
     """False for what belongs to the system or to a library, such as certificates and ~/.cache."""
     if path.startswith(_DEVICES) or "/__pycache__" in path or not is_user_path(path):
         return False
-    here = os.path.join(os.getcwd(), "")
     if asked_by_user or "/.dagy/" in path:  # where deployments are kept
         return True
+    here = os.path.join(os.getcwd(), "")
     if path.startswith(here) and here not in ("/", os.path.expanduser("~/")):
         return True
     return not path.startswith((*_SYSTEM, os.path.expanduser("~/."), os.path.expanduser("~/Library/")))
@@ -133,7 +141,9 @@ def _variable(name: str) -> bytes:
     value = os.environ.get(name)
     if value is None:
         return b""
-    return b"+" if is_credential(name) else short_digest(_URL_PASSWORD.sub(rb"\1@", os.fsencode(value)))
+    return (
+        b"+" if is_credential(name, value) else short_digest(_URL_PASSWORD.sub(rb"\1@", os.fsencode(value)))
+    )
 
 
 def _names(names: Iterable[str]) -> bytes:

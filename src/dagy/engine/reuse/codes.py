@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 from dagy.engine.machine.scopes import Job
 from dagy.engine.plan.model import Code as Source
 from dagy.engine.plan.model import Plan, PlanNode
-from dagy.engine.reuse.keys import CODE, FUNCTION
+from dagy.engine.reuse.keys import CODE, FUNCTION, NAMELESS
 from dagy.engine.reuse.records import Record
 from dagy.fingerprints.code import Code, Fingerprints
 from dagy.fingerprints.outline import released_fingerprint, unwrapped
@@ -29,6 +29,10 @@ class NodeCode:
     record: tuple[bytes, ...]  # of a result that used nothing more
     needs_loaded: bool  # whether the record depends on which modules the attempt's process has loaded
     _released: bytes | None = None
+
+    @property
+    def function(self) -> bytes:
+        return NAMELESS if self.name is None else _short(self.name)
 
     @property
     def released(self) -> bytes:
@@ -78,10 +82,6 @@ class Codes:
             code = self.by_node[node] = self._shared[key]
         return code
 
-    def function_of(self, node: PlanNode) -> bytes:
-        """Code with no name of its own goes by its node's."""
-        return _short(self.of(node).name or node.address)
-
     def key_parts_of(self, job: Job) -> tuple[bytes, bytes]:
         before = []
         for inner in (job, *(scope.container.job for scope in job.scope.lineage() if scope.container)):
@@ -89,7 +89,7 @@ class Codes:
                 node = inner.scope.outer(edge.up).block.nodes[edge.source]
                 before.append(self.of(node).name or node.work.node_type if node.work else "")
         order = _short(" ".join(sorted(before))) if before else bytes(4)
-        parts = self.key_parts[job.node] = self.of(job.node).digest, self.function_of(job.node) + order
+        parts = self.key_parts[job.node] = self.of(job.node).digest, self.of(job.node).function + order
         return parts
 
     def _work_out(self, node: PlanNode, source: Source, conversions: str) -> NodeCode:

@@ -13,6 +13,7 @@ ORDER: Final = slice(44, 48)  # the functions that it comes after
 RENEWAL: Final = slice(48, 54)  # the last `--from` that covered it
 SEAT: Final = slice(54, None)  # the path at which it was first made, if that is not its own
 
+NAMELESS: Final = b"none"  # the function of a lambda, a closure or a node class
 NO_RENEWAL: Final = bytes(6)
 
 

@@ -249,7 +249,7 @@ class Reuse:
         past, earlier = self._pairing.nodes.get(job.path), self._pairing.at.get(job.path)
         if job.node.work is not None and job.node.reuse:
             code = self.codes.of(job.node)
-            if earlier and earlier.past.outputs is not None and self._pairing.is_of(earlier, job.node):
+            if earlier and earlier.past.outputs is not None and self._pairing.may_be_of(earlier, code):
                 return self._differences(earlier.key, earlier.record, code.digest, code)
             if self._pairing.has_results_elsewhere(job.node):
                 return None

@@ -22,8 +22,8 @@ from dagy.engine.reuse.keys import (
     CONFIG,
     FUNCTION,
     INPUTS,
+    NAMELESS,
     ORDER,
-    is_released,
     seat_of,
     widened,
 )
@@ -85,12 +85,12 @@ class Pairing:
         ]
         if is_older:
             known = {call.identity for call in self._calls}
-            counts = Counter(call.key[FUNCTION] for call in calls if not is_released(call.past.key))
+            counts = Counter(call.key[CODE] for call in calls)  # one of many may just have moved
             calls = [
                 call
                 for call in calls
                 if call.identity not in known
-                and (counts[call.key[FUNCTION]] > 1 or not _is_reached(self.nodes.get(call.path)))
+                and (counts[call.key[CODE]] > 1 or not _is_reached(self.nodes.get(call.path)))
             ]
         self._calls += calls
         self.at = {call.path: call for call in calls} | self.at
@@ -112,22 +112,21 @@ class Pairing:
         with self._lock:
             own = self.at.get(path)
             if own is not None and (own.is_taken or _arguments(own.key) not in _spellings(key)):
-                self._left.add(path)
                 own = None
-            is_same = own is not None and (own.key[FUNCTION] == key[FUNCTION] or own.key[CODE] == key[CODE])
-            is_same = is_same or (own is not None and self._has_released and own.key[CODE] == code.released)
-            first = self._first(path, key, code) if self._left or not is_same else None
+            if not (is_same := own is not None and _is_call_of(own, code)):
+                self._left.add(path)
+            first = self._first(path, key, code) if self._left else None
             if first is not None and (not is_same or first.path in self._left):
                 own = first
-            elif own is not None and not is_same and self._is_in_use(own):
-                own = None  # Its function is now called from elsewhere.
+            elif own is not None and not self.may_be_of(own, code):
+                own = None
             if own is not None:
                 own.is_taken = True
             return own
 
     def _first(self, path: str, key: bytes, code: NodeCode) -> EarlierCall | None:
         """Among equal calls. One that comes after other functions than before is not the same call."""
-        wanted = [(key[FUNCTION], key[ORDER]), (key[CODE], key[ORDER])]
+        wanted = [(key[FUNCTION], key[ORDER])] * (code.name is not None) + [(key[CODE], key[ORDER])]
         if self._has_released:
             wanted += [(code.released, key[ORDER]), (code.released, address_of(path).encode())]
         for callee, context in wanted:
@@ -139,27 +138,14 @@ class Pairing:
                     return equal[-1]
         return None
 
-    def _is_in_use(self, call: EarlierCall) -> bool:
-        return call.key[CODE] in self._released or not self._in_use.isdisjoint(
-            (call.key[CODE], call.key[FUNCTION])
-        )
+    def may_be_of(self, call: EarlierCall, code: NodeCode) -> bool:
+        """Also if what it called is gone from the flow, since that may have been renamed and edited."""
+        return _is_call_of(call, code) or self._in_use.isdisjoint((call.key[CODE], call.key[FUNCTION]))
 
     @cached_property
     def _in_use(self) -> set[bytes]:
-        codes = self._codes
-        return {
-            part
-            for node, code in list(codes.by_node.items())
-            for part in (code.digest, codes.function_of(node))
-        }
-
-    def is_of(self, call: EarlierCall, node: PlanNode) -> bool:
-        """Whether it was a call of the node's function, as far as can be told."""
-        return (
-            call.key[FUNCTION] == self._codes.function_of(node)
-            or not self._is_in_use(call)
-            or (call.key[CODE] == self._codes.of(node).digest or not any(call.key[FUNCTION]))
-        )
+        codes = set(self._codes.by_node.values())
+        return {part for code in codes for part in (code.digest, code.function)} - {NAMELESS} | self._released
 
     def has_results_elsewhere(self, node: PlanNode) -> bool:
         """Whether the node may turn out to be an earlier one that has moved."""
@@ -195,6 +181,10 @@ class Pairing:
         here = self.at.get(path)
         identities = [(arguments, path) for arguments in _spellings(key)]
         return (here is not None and here.identity in identities) or not self._moved.isdisjoint(identities)
+
+
+def _is_call_of(call: EarlierCall, code: NodeCode) -> bool:
+    return code.made(call.key) or (code.name is not None and call.key[FUNCTION] == code.function)
 
 
 def _arguments(key: bytes) -> bytes:
