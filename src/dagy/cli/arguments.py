@@ -27,6 +27,7 @@ from dagy.store.runs import RunNotFound, RunRow
 from dagy.store.store import Store, open_store
 
 LAST = "last"
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _RUN_HELP = f"A run's id, the start of one, or `{LAST}`."
 
 FlowPath = Annotated[
@@ -136,3 +137,10 @@ def command_line(place: str | None, *words: str) -> str:
     if place:
         words = (*words, "--store", re.sub(r"(://[^:/@]*:)[^/]*(?=@)|(password=)[^&]*", r"\1\2***", place))
     return shlex.join(["dagy", *words])
+
+
+def seconds_in(age: str, option: str) -> float:
+    parts = re.fullmatch(r"\s*(?:0|(\d{1,9}(?:\.\d+)?) ?([smhdw]))\s*", age)
+    if parts is None:
+        raise DagyError(f"{option} {shown(age)} is not an age. Give a number and s, m, h, d or w, as in 30d.")
+    return float(parts[1]) * _UNITS[parts[2]] if parts[1] else 0.0

@@ -92,11 +92,20 @@ def show(
             terminal.document(report.document())
         else:
             origin = f", a rerun of {run.parent}" if run.parent else ""
-            terminal.say((run.flow, "bold"), f", started {local_time(run.created_at)}{origin}")
+            by = f" by {run.meta.started_by}" if run.meta.started_by else ""
+            terminal.say((run.flow, "bold"), f", started {local_time(run.created_at)}{by}{origin}")
             for param, value in report.viewed(run.params).items():
                 terminal.say((f"  {param} = {shortened(brief(value), 300)}", "dim"))
+            _show_people(terminal, store, run)
             terminal.say()
             report.show(in_full=True)
+
+
+def _show_people(terminal: Terminal, store: Store, run: RunRow) -> None:
+    for version in store.deployments.find(id=run.meta.deployment) if run.meta.deployment else ():
+        terminal.say(f"Version {version.version} in {version.environment}, deployed by {version.created_by}")
+    for at, action, by, path in store.runs.actions(run):
+        terminal.say((f"{local_time(at)}  ", "dim"), f"{by} {action} {path or 'the run'}")
 
 
 def _within(path: str, chosen: str) -> bool:

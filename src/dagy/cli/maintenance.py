@@ -1,17 +1,16 @@
 """The commands that look after a store: its secrets, and its size."""
 
-import re
 import sys
 from dataclasses import asdict
 from typing import Annotated
 
 import typer
 
-from dagy.cli.arguments import AsJson, StorePlace, existing_store
+from dagy.cli.arguments import AsJson, StorePlace, existing_store, seconds_in
 from dagy.cli.terminal import Terminal, cell
 from dagy.cli.wording import counted, local_time
 from dagy.errors import DagyError
-from dagy.spec.problems import shown, suggest
+from dagy.spec.problems import suggest
 from dagy.store.prune import Pruned
 from dagy.store.prune import prune as prune_store
 from dagy.store.runs import DEFAULT_ORG
@@ -19,7 +18,6 @@ from dagy.store.secrets import from_environment
 from dagy.store.store import open_store
 from dagy.values.text import decode_text
 
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _LARGEST_SECRET = 1 << 20
 
 SecretName = Annotated[str, typer.Argument(metavar="NAME", help="As in ${{ secrets.NAME }}.")]
@@ -104,7 +102,7 @@ def prune(
     from dagy.runs.deployments.pruning import prune_deployments
 
     with Terminal(as_json) as terminal:
-        seconds, store = _seconds(older_than), existing_store(place)
+        seconds, store = seconds_in(older_than, "--older-than"), existing_store(place)
         # First, so that a dry run counts what a real one removes.
         versions = prune_deployments(store, seconds, dry_run=dry_run) if store else 0
         pruned = prune_store(store, seconds, failed=failed, dry_run=dry_run) if store else Pruned(0, 0, 0, 0)
@@ -121,12 +119,3 @@ def prune(
                 f"{counted(pruned.cached_results, 'cached result')} and "
                 f"{counted(pruned.blobs, 'stored value')} ({decimal(pruned.blob_bytes)})."
             )
-
-
-def _seconds(age: str) -> float:
-    parts = re.fullmatch(r"\s*(?:0|(\d{1,9}(?:\.\d+)?) ?([smhdw]))\s*", age)
-    if parts is None:
-        raise DagyError(
-            f"--older-than {shown(age)} is not an age. Give a number and s, m, h, d or w, as in 30d."
-        )
-    return float(parts[1]) * _UNITS[parts[2]] if parts[1] else 0.0

@@ -1,6 +1,7 @@
 """The commands `serve`, `worker`, `mcp`, `token` and `deploy`."""
 
 import os
+from datetime import UTC, datetime
 from enum import StrEnum
 from importlib.util import find_spec
 from pathlib import Path
@@ -8,8 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from dagy.cli.arguments import AsJson, FlowPath, StorePlace, loading_flows
+from dagy.cli.arguments import AsJson, FlowPath, StorePlace, loading_flows, seconds_in
 from dagy.cli.terminal import Terminal, cell
+from dagy.cli.wording import local_time
 from dagy.errors import DagyError
 from dagy.store.runs import DEFAULT_ORG
 
@@ -171,11 +173,15 @@ def deploy(
 def create_token(
     role: Annotated[Role, typer.Option(help="Each role can do all that the earlier ones can.")],
     org: OrgOption = DEFAULT_ORG,
-    name: Annotated[str, typer.Option(help="Who or what it is for.")] = "",
+    name: Annotated[str, typer.Option(help="Who or what it is for. Runs record it.")] = "",
+    expires_in: Annotated[
+        str | None, typer.Option(metavar="AGE", help="Such as 12h or 90d.", show_default="never")
+    ] = None,
     store: StorePlace = None,
 ) -> None:
     """Print a new token. Only its hash is kept."""
-    typer.echo(_tokens(store).create(org, role.value, name).token)
+    seconds = None if expires_in is None else seconds_in(expires_in, "--expires-in")
+    typer.echo(_tokens(store).create(org, role.value, name, seconds).token)
 
 
 def list_tokens(
@@ -189,11 +195,19 @@ def list_tokens(
     if as_json:
         terminal.document([token.model_dump(mode="json") for token in tokens])
     elif tokens:
-        rows = [(t.id, t.org, t.role, f"{t.created_at:%Y-%m-%d}", t.name) for t in tokens]
-        heads = [cell(head, "bold") for head in ("ID", "ORG", "ROLE", "CREATED", "NAME")]
+        rows = [
+            (t.id, t.org, t.role, f"{t.created_at:%Y-%m-%d}", _expiry(t.expires_at), t.name) for t in tokens
+        ]
+        heads = [cell(head, "bold") for head in ("ID", "ORG", "ROLE", "CREATED", "EXPIRES", "NAME")]
         terminal.columns([heads, *([cell(words) for words in row] for row in rows)])
     else:
         terminal.note("There are no tokens. `dagy token create --role ROLE` makes one.")
+
+
+def _expiry(moment: datetime | None) -> str:
+    if moment is None:
+        return "never"
+    return "expired" if moment <= datetime.now(UTC) else local_time(moment.timestamp())
 
 
 def revoke_token(token_id: Annotated[str, typer.Argument(metavar="ID")], store: StorePlace = None) -> None:

@@ -33,7 +33,7 @@ _WIRING = (
 )
 
 
-def claim_to_resume(store: Store, run: RunRow) -> Claim | None:
+def claim_to_resume(store: Store, run: RunRow, by: str | None = None) -> Claim | None:
     """Claim a run and give its failed nodes fresh retries. None if it has completed. Raises RunBusy."""
     if not run.params and recorded_flow(store, run).params:
         raise Conflict(f"Run {run.id} never got its parameters. Rerun it, and give them.")
@@ -41,16 +41,19 @@ def claim_to_resume(store: Store, run: RunRow) -> Claim | None:
     if claim is not None:
         try:
             store.runs.append(claim, [RunChanged(time.time(), "resumed")])
+            store.runs.note_action(run, "resumed", by)
         except BaseException:
             store.runs.abandon(claim)
             raise
     return claim
 
 
-def queue_to_resume(store: Store, run: RunRow, budget: dict[str, Any] | None = None) -> None:
+def queue_to_resume(
+    store: Store, run: RunRow, budget: dict[str, Any] | None = None, by: str | None = None
+) -> None:
     """As `claim_to_resume`, but leave the run for a worker."""
     with store.transaction(sync=True):
-        if claim := claim_to_resume(store, run):
+        if claim := claim_to_resume(store, run, by):
             if budget is not None:
                 claim.run.meta.budget = (claim.run.meta.budget or {}) | budget
                 store.runs.save_meta(claim.run)

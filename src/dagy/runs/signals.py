@@ -11,13 +11,16 @@ from dagy.engine.history import History
 from dagy.engine.run_facts import run_codec
 from dagy.nodes.execution import NodeState
 from dagy.runs.listeners import tell, tell_workers
+from dagy.store.actions import Verb
 from dagy.store.runs import RunBusy, RunRow, RunState
 from dagy.store.store import Store
 
 _PATHS_LISTED = 10
 
 
-def send_signal(store: Store, run: RunRow, path: str, value: Any, history: History | None = None) -> None:
+def send_signal(
+    store: Store, run: RunRow, path: str, value: Any, history: History | None = None, *, by: str | None = None
+) -> None:
     """Store the answer and make the run due. Its owner, or its next one, delivers it."""
     nodes = (history or History().add(store.runs.read(run))).nodes
     answered = store.runs.answers(run)
@@ -40,14 +43,15 @@ def send_signal(store: Store, run: RunRow, path: str, value: Any, history: Histo
         raise SignalRefused(
             f"The deadline of '{path}' has passed. `dagy resume {run.id}` carries the run on."
         )
-    if not store.runs.answer(run, path, nodes[path].attempts, run_codec(store).encode(value)):
+    action: Verb = "answered" if wait.kind != "approval" else "approved" if value["approved"] else "rejected"
+    if not store.runs.answer(run, path, nodes[path].attempts, run_codec(store).encode(value), action, by):
         raise SignalRefused(f"'{path}' in run {run.id} already has its answer: the first signal wins.")
     tell_workers(store, woken=True)
 
 
-def cancel_run(store: Store, run: RunRow) -> None:
+def cancel_run(store: Store, run: RunRow, by: str | None = None) -> None:
     """Cancel at once if nobody owns the run; otherwise its owner does so. An ended run stays as it is."""
-    store.runs.request_cancel(run)
+    store.runs.request_cancel(run, by)
     with suppress(RunBusy):
         if claim := store.runs.claim(run.id):
             store.runs.release_as(claim, RunState.CANCELLED)

@@ -29,6 +29,7 @@ from dagy.sdk.base_flow import BaseFlow
 from dagy.sdk.loading import flow_today, remember, source_of
 from dagy.spec.model import FlowSpec
 from dagy.spec.params import bind_params
+from dagy.store.actions import local_user
 from dagy.store.run_meta import DEFAULT_ENVIRONMENT, RunMeta
 from dagy.store.runs import Claim, RunBusy, RunRow, RunState
 from dagy.store.store import Store, StoreAddress, open_store, store_named
@@ -160,12 +161,13 @@ def current_flow(store: Store, run: RunRow) -> BaseFlow:
 
 def maker_of(store: Store, flow: BaseFlow, plan: Plan, meta: RunMeta | None = None) -> RunMaker:
     meta = meta or RunMeta()
-    meta.source = source_of(flow, plan.spec)
+    meta.source, meta.started_by = source_of(flow, plan.spec), local_user()
     if "://" not in store.address:  # a database server does not move with any one project
         meta.project = str(store.folder.parent)
     maker = RunMaker(store, plan.spec, plan.definition, meta)
     if (attempt := current_attempt.get()) and (caller := attempt.call.run).store == store.name:
         meta.called_by, meta.inline, maker.org = [caller.run_id, attempt.call.path], True, caller.org
+        meta.started_by = None
         if caller.environment != DEFAULT_ENVIRONMENT:
             meta.environment = caller.environment
     return maker

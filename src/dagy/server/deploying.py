@@ -16,6 +16,7 @@ from dagy.server.models.flows import Deployment
 from dagy.server.node_store.opening import open_node_store
 from dagy.spec.document import to_document
 from dagy.spec.problems import InvalidFlow
+from dagy.store.actions import local_user
 from dagy.store.deployments import DeploymentRow
 from dagy.store.store import Store
 
@@ -47,5 +48,5 @@ def deploy_file(
         )
     deployments = Deployments(store)
     code = find_code(chosen.program)
-    deployed, is_new = deployments.deploy(org, chosen.program, code, environment, version, "command line")
+    deployed, is_new = deployments.deploy(org, chosen.program, code, environment, version, local_user())
     return describe_version(deployments, deployed), is_new

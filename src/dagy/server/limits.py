@@ -11,3 +11,4 @@ MAX_SECRET_CHARACTERS: Final = 65_536
 INSPECTION_SECONDS: Final = 30.0
 MAX_FOLDER_DEPTH: Final = 4  # of flow files under the served folder
 MAX_WAIT_SECONDS: Final = 3_600
+MAX_TOKEN_SECONDS: Final = 100 * 365 * 86400

@@ -79,6 +79,7 @@ class RunRequests:
 
     def _maker_for(self, caller: Caller, program: Program, params: dict[str, Any]) -> ServedRunMaker:
         maker = self.maker(caller.org, program)
+        maker.meta.started_by = caller.name
         if not caller.may("editor"):
             maker.confine_paths(params)
         return maker
@@ -105,35 +106,36 @@ class RunRequests:
             raise Refusal(422, f"Flow '{name}' is deployed in {places}. Name one.", field="environment")
         return deployments.program(found[0].id), found[0].environment
 
-    def cancel(self, run: RunRow) -> RunRow:
+    def cancel(self, run: RunRow, by: str) -> RunRow:
         if run.state.ended:
             return run
-        cancel_run(self._store, run)
+        cancel_run(self._store, run, by)
         now = self._store.runs.get(run.id)
         if now.state is RunState.CANCELLED and not run.has_live_owner:
             self._on_cancelled(now)
         return now
 
-    def signal(self, run: RunRow, path: str, value: Any) -> RunRow:
+    def signal(self, run: RunRow, path: str, value: Any, by: str) -> RunRow:
         try:
-            send_signal(self._store, run, path, value)
+            send_signal(self._store, run, path, value, by=by)
         except (BadAnswer, UnstorableValue) as error:
             raise Refusal(422, str(error), field="value") from None
         except SignalRefused as error:
             raise Refusal(409, str(error), field="node_path") from None
         return self._store.runs.get(run.id)
 
-    def resume(self, run: RunRow, budget: Budget | None) -> RunRow:
+    def resume(self, run: RunRow, budget: Budget | None, by: str) -> RunRow:
         if run.state is RunState.COMPLETED:
             return run
         self._check_is_ours(run, "resume")
         self._inspectors.ask(run.org, "check_resume", snapshot=run.meta.snapshot, run_id=run.id)
-        queue_to_resume(self._store, run, budget.model_dump(exclude_none=True) if budget else None)
+        queue_to_resume(self._store, run, budget.model_dump(exclude_none=True) if budget else None, by)
         return self._store.runs.get(run.id)
 
     def rerun(self, caller: Caller, earlier: RunRow, request: RerunRequest) -> RunRow:
         check_can_rerun(earlier)
         draft, _ = self._draft_rerun(caller, earlier, request, listed=False)
+        draft.run.meta.started_by = caller.name
         self._submitter.submit(draft)
         return draft.run
 

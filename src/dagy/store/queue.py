@@ -9,6 +9,7 @@ from dagy.store.database import Database, StoreError, repeatable
 from dagy.store.run_reader import select_runs
 from dagy.store.run_table import RunTable
 from dagy.store.runs import Claim, RunRow
+from dagy.store.stragglers import HAS_STRAGGLERS
 
 FlowName = tuple[str, str]
 """An organisation, and a flow's name in it."""
@@ -36,7 +37,8 @@ class RunQueue:
         return self._select(
             only,
             f"{_QUEUED} AND COALESCE(wake_at, 0) <= ? {f'AND NOT {_FLOW} ' * len(but)}"
-            f"AND NOT {_BEHIND_IN_ITS_LANE} ORDER BY queue_priority DESC, num LIMIT ?",
+            f"AND NOT {_BEHIND_IN_ITS_LANE} AND NOT {HAS_STRAGGLERS} "
+            "ORDER BY queue_priority DESC, num LIMIT ?",
             *(time.time(), *(part for flow in but for part in flow), limit),
         )
 

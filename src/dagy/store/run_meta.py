@@ -40,6 +40,7 @@ class RunMeta:
     # How it was started.
     environment: str | None = None
     trigger: str | None = None  # None: by hand
+    started_by: str | None = None  # a token's name, or a local user
     scheduled_at: str | None = None
     chain: int = 0  # how many runs before it each started on the end of another
     request: str | None = None  # a digest of the request that had its idempotency key

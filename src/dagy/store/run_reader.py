@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from dagy.store.actions import Action
 from dagy.store.database import Database
 from dagy.store.journal import Entry, unpack_entries, unpack_values
 from dagy.store.journal_rows import read_entries
@@ -32,6 +33,7 @@ class RunFilter:
     """Which runs to list. None lets any through."""
 
     org: str = DEFAULT_ORG
+    id_start: str | None = None
     flow: str | None = None
     state: str | None = None
     since: float | None = None  # this and `until` bound when it was created
@@ -45,6 +47,7 @@ class RunFilter:
         conditions = {
             # Without a flow, the index would have every run sorted where the table's own order serves.
             "org = ?" if self.flow else "org || '' = ?": self.org,
+            f"substr(id, 1, {len(self.id_start or '')}) = ?": self.id_start,
             "flow = ?": self.flow,
             "state = ?": self.state,
             "created_at >= ?": self.since,
@@ -148,3 +151,7 @@ class RunReader:
     def answers(self, run: RunRow) -> dict[tuple[str, int], bytes | None]:
         found = self._db.query("SELECT path, attempt, value FROM signals WHERE run = ?", (run.num,))
         return {(path, attempt): value for path, attempt, value in found}
+
+    def actions(self, run: RunRow) -> list[Action]:
+        sql = "SELECT at, action, actor, path FROM run_actions WHERE run = ? ORDER BY at"
+        return [Action(*row) for row in self._db.query(sql, (run.num,))]

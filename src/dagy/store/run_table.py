@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from dagy.store import owners
+from dagy.store.actions import Verb, local_user
 from dagy.store.database import repeatable
 from dagy.store.journal import Entry, RunChanged, pack_entries, pack_values
 from dagy.store.journal_rows import ROW_BYTES, split_commit
@@ -234,14 +235,31 @@ class RunTable(RunReader):
         return bool(found[0][0]), found[0][1]
 
     @repeatable
-    def request_cancel(self, run: RunRow) -> None:
+    def request_cancel(self, run: RunRow, by: str | None = None) -> None:
         with self._db.transaction(sync=True):
-            self._db.execute(
-                "UPDATE runs SET cancel_requested = 1, wake_at = 0 WHERE num = ? AND ended_at IS NULL",
+            if self._db.execute(
+                "UPDATE runs SET cancel_requested = 1, wake_at = 0 "
+                "WHERE num = ? AND ended_at IS NULL AND cancel_requested = 0",
                 (run.num,),
-            )
+            ):
+                self.note_action(run, "cancelled", by)
 
-    def answer(self, run: RunRow, path: str, attempt: int, value: bytes | None) -> bool:
+    def note_action(self, run: RunRow, action: Verb, by: str | None, path: str | None = None) -> None:
+        """`by` is a token's name, or None for the user of this process."""
+        self._db.execute(
+            "INSERT INTO run_actions (run, at, action, actor, path) VALUES (?, ?, ?, ?, ?)",
+            (run.num, time.time(), action, by or local_user(), path),
+        )
+
+    def answer(
+        self,
+        run: RunRow,
+        path: str,
+        attempt: int,
+        value: bytes | None,
+        action: Verb | None = None,
+        by: str | None = None,
+    ) -> bool:
         """Answer a wait, or close it with None. False if it already has its answer."""
         key, inserted = (run.num, path, attempt), False
 
@@ -257,6 +275,8 @@ class RunTable(RunReader):
                     (*key, value),
                 ):
                     inserted = True
+                    if action:
+                        self.note_action(run, action, by, path)
                     return True
                 # The answer that is there may be this one, from a try whose commit went unanswered.
                 return inserted and self.answers(run)[path, attempt] == value
@@ -277,6 +297,7 @@ class RunTable(RunReader):
             span = (run.num * SPAN, (run.num + 1) * SPAN - 1)
             self._db.execute("DELETE FROM journal WHERE position BETWEEN ? AND ?", span)
             self._db.execute("DELETE FROM signals WHERE run = ?", (run.num,))
+            self._db.execute("DELETE FROM run_actions WHERE run = ?", (run.num,))
         return True
 
 

@@ -23,6 +23,7 @@ from dagy.store.run_table import RunTable
 from dagy.store.runs import lease_seconds
 from dagy.store.secrets import KeySource, Secrets
 from dagy.store.sqlite import SqliteDatabase
+from dagy.store.stragglers import StragglerTable
 from dagy.store.tokens import TokenTable
 from dagy.store.triggers import TriggerTable
 from dagy.values.codec import CODEC_VERSION, Codec
@@ -47,6 +48,7 @@ class Store:
         self.transaction = self.database.transaction
         self.runs = RunTable(self.database)
         self.queue = RunQueue(self.database, self.runs)
+        self.stragglers = StragglerTable(self.database)
         self.limits = LimitTable(self.database)
         self.triggers = TriggerTable(self.database)
         self.deployments = DeploymentTable(self.database, self.cipher)

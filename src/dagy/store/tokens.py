@@ -13,6 +13,10 @@ class TokenRow(NamedTuple):
     role: Any
     name: str
     created_at: float
+    expires_at: float | None = None
+
+
+_COLUMNS = ", ".join(TokenRow._fields)
 
 
 class TokenTable:
@@ -21,13 +25,11 @@ class TokenTable:
 
     def add(self, token: TokenRow) -> None:
         with self._db.transaction(sync=True):
-            self._db.execute(
-                "INSERT INTO tokens (hash, org, role, name, created_at) VALUES (?, ?, ?, ?, ?)", token
-            )
+            self._db.execute(f"INSERT INTO tokens ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?)", token)
 
     def find(self, **columns: str | None) -> list[TokenRow]:
         condition, args = matching(columns)
-        sql = f"SELECT hash, org, role, name, created_at FROM tokens WHERE {condition} ORDER BY created_at"
+        sql = f"SELECT {_COLUMNS} FROM tokens WHERE {condition} ORDER BY created_at"
         return [TokenRow(*row) for row in self._db.query(sql, args)]
 
     def delete(self, token: TokenRow) -> None:

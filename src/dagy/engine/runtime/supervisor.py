@@ -30,6 +30,7 @@ from dagy.engine.runtime.dispatch import GROUP_SECONDS, Dispatcher
 from dagy.engine.runtime.ledger import Ledger
 from dagy.engine.runtime.options import Control, Options
 from dagy.engine.runtime.shared_limits import LOOK_SECONDS, SharedLimits
+from dagy.engine.runtime.stragglers import follow_stragglers
 from dagy.engine.runtime.waits import Waits, steady, unlocked
 from dagy.errors import DagyError
 from dagy.executors.capture import capturing
@@ -109,7 +110,7 @@ def _commit(store: Store, claim: Claim, options: Options, entries: Sequence[Entr
 
 class _Supervisor:
     def __init__(self, store: Store, claim: Claim, plan: Plan, options: Options) -> None:
-        run = claim.run
+        run, self._store = claim.run, store
         self._runs, self._claim, self._options, self._control = store.runs, claim, options, options.control
         history = History().add(store.runs.read(run)) if claim.entries else History()
         facts, values = facts_of(store, run, plan)
@@ -261,6 +262,8 @@ class _Supervisor:
             self._sleep(GROUP_SECONDS)
         if ledger.failure is not None:
             raise ledger.failure
+        if self._attempts.active and state.ended:
+            follow_stragglers(self._store, run, self._attempts)
         run.state, run.outputs, run.error = state, machine.outputs, machine.error
         run.wake_at = self._wake_at() if state is RunState.WAITING else None
         entries = [*ledger.entries, RunChanged(time(), state)]

@@ -3,10 +3,10 @@
 import hashlib
 import json
 import time
-from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from functools import cached_property
+from itertools import count
 from typing import Any
 
 from dagy.errors import DagyError
@@ -41,6 +41,7 @@ class Trigger(TriggerRow):
     def draft(
         self, maker: RunMaker, occasion: str, stored: Mapping[str, bytes] | None = None, **meta: Any
     ) -> Draft:
+        meta.setdefault("started_by", None)
         meta |= {"run_id": self.run_id(occasion), "environment": self.environment}
         try:
             return maker.draft(self.params, stored=stored, **meta)
@@ -60,19 +61,58 @@ def next_due(schedule: ScheduleTrigger, after: float) -> float | None:
 
 
 def register_triggers(store: Store, org: str, environment: str, deployment: str, spec: FlowSpec) -> None:
-    """A trigger that the previous version also had keeps its id and its place in time."""
-    now, rows = time.time(), []
-    seen: Counter[str] = Counter()
-    for trigger in parse_triggers(spec):
+    """A trigger that the previous version also had keeps its id and its place in time.
+
+    A schedule that was changed, or is back after an absence, keeps its id and its pause, and starts from now.
+    """
+    now, triggers, rows, restarted = time.time(), parse_triggers(spec), [], []
+    place = {"org": org, "flow": spec.name, "environment": environment}
+    stored = [Trigger(*row) for row in store.triggers.find(**place, kind="schedule", retired=None)]
+    predecessors, taken = _predecessors(triggers, stored), {trigger.id for trigger in stored}
+    for number, trigger in enumerate(triggers):
         if isinstance(trigger, ScheduleTrigger):
             kind, subject, due_at = "schedule", [trigger.cron, trigger.timezone], next_due(trigger, now)
         elif isinstance(trigger, EventTrigger) and (deployment or trigger.flow):  # A webhook needs a server.
             kind, subject, due_at = "follower" if trigger.flow else "webhook", [trigger.flow or ""], None
         else:
             continue
-        identity = json.dumps([org, spec.name, environment, kind, subject])
-        seen[identity] += 1
-        key = hashlib.sha256(f"{identity} {seen[identity]}".encode()).hexdigest()[:16]
+        before = predecessors.get(number)
+        key = before.id if before else _free_id([*place.values(), kind, subject], taken)
+        taken.add(key)
         settings = json.dumps(write_data(trigger.model_dump(exclude_unset=True) | {"params": trigger.params}))
-        rows.append(TriggerRow(key, org, spec.name, environment, deployment, kind, settings, 0, now, due_at))
-    store.triggers.replace(org, spec.name, environment, rows)
+        row = TriggerRow(key, org, spec.name, environment, deployment, kind, settings, 0, now, due_at)
+        if before:
+            zones = {*before.earlier_zones.split(), before.schedule.timezone} - {subject[1]}
+            row = row._replace(earlier_zones=" ".join(sorted(zones)))
+            if before.retired or subject != [before.schedule.cron, before.schedule.timezone]:
+                restarted.append(row)
+        rows.append(row)
+    with store.transaction():
+        store.triggers.replace(org, spec.name, environment, rows)
+        for row in restarted:
+            store.triggers.restart(row)
+
+
+def _free_id(identity: list[Any], taken: set[str]) -> str:
+    ids = (
+        hashlib.sha256(f"{json.dumps(identity)} {number}".encode()).hexdigest()[:16] for number in count(1)
+    )
+    return next(key for key in ids if key not in taken)
+
+
+def _predecessors(triggers: Sequence[object], stored: list[Trigger]) -> dict[int, Trigger]:
+    """By each schedule's place among the triggers, the stored one that it continues. The likest go first."""
+    found: dict[int, Trigger] = {}
+    unmatched = sorted(stored, key=lambda trigger: trigger.retired)
+    for keys in (("cron", "timezone"), ("cron",), ("timezone", "params"), ("params",), ()):
+        for number, trigger in enumerate(triggers):
+            if isinstance(trigger, ScheduleTrigger) and number not in found:
+                alike = (
+                    old
+                    for old in unmatched
+                    if all(getattr(old.schedule, key) == getattr(trigger, key) for key in keys)
+                )
+                if match := next(alike, None):
+                    found[number] = match
+                    unmatched.remove(match)
+    return found

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from itertools import islice, takewhile
 from typing import Final, NamedTuple
+from zoneinfo import ZoneInfo
 
 from dagy.runs.drafts import Draft, RunMaker
 from dagy.runs.errors import Refused
@@ -66,7 +67,7 @@ class Schedules:
         if len(ticks) > MAX_BACKFILL_TICKS:
             message = f"The range has over {MAX_BACKFILL_TICKS:,} ticks. Backfill it in parts."
             raise Refused(message, "end")
-        ids = [trigger.run_id(tick.isoformat()) for tick in ticks]
+        ids = [self._run_id_of(trigger, tick) for tick in ticks]
         fresh = {
             run_id: tick for run_id, tick in zip(ids, ticks, strict=True) if not self._store.runs.find(run_id)
         }
@@ -74,12 +75,24 @@ class Schedules:
         if fresh and not dry_run:
             if self._submitter.room(trigger.org, len(fresh)) < len(fresh):
                 raise self._submitter.full()
-            drafts = [_draft(trigger, maker, tick, "backfill") for tick in fresh.values()]
+            drafts = [
+                _draft(trigger, maker, tick, "backfill", maker.meta.started_by) for tick in fresh.values()
+            ]
             with self._store.transaction(sync=True):
                 drafts = [draft for draft in drafts if self._add(trigger, draft)]
             created = {draft.run.id for draft in drafts}
             self._submitter.announce(drafts)
         return [Backfilled(tick, run_id, run_id in created) for run_id, tick in zip(ids, ticks, strict=True)]
+
+    def _run_id_of(self, trigger: Trigger, tick: datetime) -> str:
+        """A tick has also fired if it did so at the same time on the clock of an earlier zone."""
+        clock = tick.astimezone(ZoneInfo(trigger.schedule.timezone))
+        for zone in trigger.earlier_zones.split():
+            then = clock.replace(tzinfo=ZoneInfo(zone)).astimezone(UTC)
+            is_another_tick = any(_ticks(trigger, then.timestamp() - 1e-3, then.timestamp()))
+            if not is_another_tick and self._store.runs.find(run_id := trigger.run_id(then.isoformat())):
+                return run_id
+        return trigger.run_id(tick.isoformat())
 
     def unpause(self, trigger: Trigger) -> None:
         """The ticks of the pause are not caught up."""
@@ -93,8 +106,8 @@ class Schedules:
         return added
 
 
-def _draft(trigger: Trigger, maker: RunMaker, tick: datetime, cause: str) -> Draft:
-    return trigger.draft(maker, tick.isoformat(), trigger=cause, scheduled_at=tick.isoformat())
+def _draft(trigger: Trigger, maker: RunMaker, tick: datetime, cause: str, by: str | None = None) -> Draft:
+    return trigger.draft(maker, tick.isoformat(), trigger=cause, scheduled_at=tick.isoformat(), started_by=by)
 
 
 def _ticks(trigger: Trigger, after: float, until: float) -> Iterator[datetime]:

@@ -7,10 +7,10 @@ import re
 import secrets
 import time
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from typing import Final, get_args
 
 from dagy.errors import DagyError
+from dagy.server.limits import MAX_TOKEN_SECONDS
 from dagy.server.models.common import Role
 from dagy.server.models.system import NewToken, Token
 from dagy.store.folders import write_new
@@ -65,9 +65,12 @@ class Tokens:
     def __init__(self, table: TokenTable) -> None:
         self._table = table
 
-    def create(self, org: str, role: Role, name: str = "") -> NewToken:
-        token = _generate()
-        row = TokenRow(_hash(token), check_org(org), role, name, time.time())
+    def create(self, org: str, role: Role, name: str = "", seconds: float | None = None) -> NewToken:
+        """Without `seconds` it lasts until it is revoked."""
+        if seconds is not None and not 0 < seconds <= MAX_TOKEN_SECONDS:
+            raise DagyError("A token must last for more than 0 seconds, and for at most 100 years.")
+        token, now = _generate(), time.time()
+        row = TokenRow(_hash(token), check_org(org), role, name, now, seconds and now + seconds)
         self._table.add(row)
         return NewToken(**dict(_described(row)), token=token)
 
@@ -82,8 +85,7 @@ class Tokens:
 
 
 def _described(row: TokenRow) -> Token:
-    created = datetime.fromtimestamp(row.created_at, UTC)
-    return Token(id=row.hash[:_ID_LENGTH], org=row.org, role=row.role, name=row.name, created_at=created)
+    return Token.model_validate(row._asdict() | {"id": row.hash[:_ID_LENGTH]})
 
 
 class Credentials:
@@ -128,5 +130,7 @@ class Credentials:
     def _by_hash(self, digest: str) -> Caller | None:
         if caller := self._root(digest):
             return caller
-        found = self._table.find(hash=digest)
-        return Caller(found[0].org, found[0].role, found[0].name or digest[:_ID_LENGTH]) if found else None
+        for row in self._table.find(hash=digest):
+            if row.expires_at is None or time.time() < row.expires_at:
+                return Caller(row.org, row.role, row.name or digest[:_ID_LENGTH])
+        return None

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from pydantic import Field
 
-from dagy.server.limits import MAX_SECRET_CHARACTERS
+from dagy.server.limits import MAX_SECRET_CHARACTERS, MAX_TOKEN_SECONDS
 from dagy.server.models.common import Answer, Body, Role, Text
 
 
@@ -36,6 +36,7 @@ class Identity(Answer):
 class TokenRequest(Body):
     role: Role
     name: Text = Field("", max_length=200)
+    expires_in_seconds: float | None = Field(None, gt=0, le=MAX_TOKEN_SECONDS)
 
 
 class Token(Answer):
@@ -44,6 +45,7 @@ class Token(Answer):
     role: Role
     name: str
     created_at: datetime
+    expires_at: datetime | None
 
 
 class NewToken(Token):

@@ -27,7 +27,9 @@ async def get_session(caller: Viewer, server: Server) -> Identity:
 def sign_in(request: Request, response: Response, server: Server, body: SignIn) -> Identity:
     """Trade a token for a cookie."""
     if (caller := server.credentials.by_token(body.token)) is None:
-        raise Refusal(401, "The token is not known. `dagy token create` makes one.", field="token")
+        raise Refusal(
+            401, "The token is not known, or has expired. `dagy token create` makes one.", field="token"
+        )
     _set_cookie(request, response, server.credentials.open_session(body.token))
     return _identity(caller, server)
 
@@ -54,7 +56,7 @@ def list_tokens(caller: Admin, server: Server) -> Page[Token]:
 
 @router.post("/tokens", status_code=201)
 def create_token(caller: Admin, server: Server, body: TokenRequest) -> NewToken:
-    return server.tokens.create(caller.org, body.role, body.name)
+    return server.tokens.create(caller.org, body.role, body.name, body.expires_in_seconds)
 
 
 @router.delete("/tokens/{token_id}", status_code=204)

@@ -108,7 +108,7 @@ def cancel_task(caller: Runner, server: Server, request: TaskName) -> TaskCancel
         run = _task(server, caller.org, request.task_id)
     except Refusal:
         return TaskCancelled(success=False)
-    server.requests.cancel(run)
+    server.requests.cancel(run, caller.name)
     deadline = time.monotonic() + _CANCEL_SECONDS  # A caller expects the next report to say so.
     while (
         (latest := server.store.runs.find(run.id)) and not latest.state.ended and time.monotonic() < deadline

@@ -101,6 +101,7 @@ async def start_run(
 def list_runs(
     caller: Viewer,
     server: Server,
+    run_id: Annotated[str | None, Query(max_length=200, description="How the id starts.")] = None,
     flow: str | None = None,
     state: Annotated[RunState | None, AnyCase] = None,
     trigger: str | None = None,
@@ -113,7 +114,7 @@ def list_runs(
     """Newest first. `since` and `until` bound when a run was created, by default in UTC."""
     start, end = (at and at.replace(tzinfo=at.tzinfo or UTC).timestamp() for at in (since, until))
     wanted = {"flow": flow, "state": state, "trigger": trigger, "environment": environment}
-    return server.views.page(limit, offset, org=caller.org, since=start, until=end, **wanted)
+    return server.views.page(limit, offset, org=caller.org, id_start=run_id, since=start, until=end, **wanted)
 
 
 @router.get("/runs/{run_id}")
@@ -124,14 +125,14 @@ def get_run(caller: Viewer, server: Server, run_id: str) -> RunDocument:
 @router.post("/runs/{run_id}/cancel", **_ACCEPTS)
 async def cancel_run(caller: Runner, reply: Reply, run_id: str) -> Response:
     requests = reply.server.requests
-    return await reply.after(lambda: requests.cancel(requests.get(caller.org, run_id)))
+    return await reply.after(lambda: requests.cancel(requests.get(caller.org, run_id), caller.name))
 
 
 @router.post("/runs/{run_id}/signal", **_ACCEPTS)
 async def signal_run(caller: Runner, reply: Reply, run_id: str, body: SignalRequest) -> Response:
     requests = reply.server.requests
     return await reply.after(
-        lambda: requests.signal(requests.get(caller.org, run_id), body.node_path, body.value)
+        lambda: requests.signal(requests.get(caller.org, run_id), body.node_path, body.value, caller.name)
     )
 
 
@@ -140,7 +141,7 @@ async def resume_run(
     caller: Runner, reply: Reply, run_id: str, body: ResumeRequest | None = None
 ) -> Response:
     requests, budget = reply.server.requests, body.budget if body else None
-    return await reply.after(lambda: requests.resume(requests.get(caller.org, run_id), budget))
+    return await reply.after(lambda: requests.resume(requests.get(caller.org, run_id), budget, caller.name))
 
 
 @router.post("/runs/{run_id}/rerun", **_ACCEPTS)

@@ -67,6 +67,7 @@ def backfill_schedule(
     if not 0 <= start <= min(end, time.time()):
         raise Refusal(422, "`start` must lie in the past, after 1970, and not after `end`.", field="start")
     maker = server.maker_for(trigger)
+    maker.meta.started_by = caller.name
     ticks = server.triggers.schedules.backfill(trigger, maker, start, min(end, time.time()), body.dry_run)
     return page_of(BackfilledTick(**tick._asdict()) for tick in ticks)
 
