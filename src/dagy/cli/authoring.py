@@ -27,6 +27,7 @@ _STARTER_FILES = ("flow.yaml", "steps.py", "orders.csv")
 class Form(StrEnum):
     YAML = "yaml"
     JSON = "json"
+    PYTHON = "python"
 
 
 def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Made if need be.")] = Path()) -> None:
@@ -161,7 +162,8 @@ def graph(path: FlowPath) -> None:
 def export(
     path: FlowPath, to: Annotated[Form, typer.Option(case_sensitive=False, help="The form.")] = Form.YAML
 ) -> None:
-    """Print a flow as a YAML or JSON flow file."""
+    """Print a flow as a YAML or JSON flow file, or as Python."""
+    from dagy.sdk.exporting.flows import python_source
     from dagy.spec.files.flow_file import dump_document
 
     with Terminal(reserve=True) as terminal:
@@ -175,4 +177,6 @@ def export(
                     f"'{node_path}' calls {node.call}, which a flow file cannot import. "
                     "Define it with `def` at the top level of its module."
                 )
-        terminal.write(dump_document(document, "json" if to is Form.JSON else "yaml"))
+        terminal.write(
+            python_source(document, spec.file) if to is Form.PYTHON else dump_document(document, to)
+        )

@@ -60,9 +60,16 @@ class NodeMaker(ABC):
     def _add(self, trace: Trace, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         node, node_id = self._node(trace, False), trace.new_id(self.__name__, self.node_options.get("id"))
         trace.add(node_id, node, self._bind(node, args, kwargs), self.node_options)
-        return self._result(trace, node_id, node, False)
+        result = self._result(trace, node_id, node, False)
+        if "for_each" in self.node_options:  # A map whose inputs say themselves what they take of the item.
+            node.for_each = trace.setting(self.node_options["for_each"], f"Node '{node_id}', for_each")
+            trace.iteration_options(node, self.node_options, Ref(trace, "item"), result)
+            result._annotation = Any
+        return result
 
     def _add_map(self, trace: Trace, items: Any, fixed: Mapping[str, Any]) -> Any:
+        if "for_each" in self.node_options:
+            raise FlowDefinitionError(f"{self.__name__} has both `for_each` and `.map`. Keep one.")
         node, node_id = self._node(trace, True), trace.new_id(self.__name__, self.node_options.get("id"))
         if type(items) is not Ref and inspect.isgenerator(items) | isinstance(items, _VIEWS):
             items = list(items)

@@ -12,7 +12,7 @@ from dagy.sdk.callables import NodeMaker
 from dagy.sdk.options import NodeOptions, check_options
 from dagy.sdk.refs import FlowDefinitionError, Ref
 from dagy.sdk.tracing import Trace, inside, tracing
-from dagy.spec.model import UNSET, NodeSpec
+from dagy.spec.model import NodeSpec
 from dagy.spec.ports import ports_of
 from dagy.spec.problems import InvalidFlow
 from dagy.values.classes import module_of
@@ -74,47 +74,60 @@ def first(*values: Any) -> Any:
 
 
 def loop(
-    body: Callable[[Any], Any],
+    body: Callable[..., Any],
     /,
     *,
-    for_each: Any = UNSET,
     state: Mapping[str, Any] | None = None,
     while_: Any = None,
     max_iterations: int | None = None,
+    ports: bool = False,
     **options: Unpack[NodeOptions],
 ) -> Any:
     """Repeat the nodes that `body` adds.
 
     With `for_each`, `body` gets the item, one at a time unless `concurrency` is set, and the loop gives the
     list of what it returns. With `state`, it gets the state and returns the values to change; the loop
-    goes on while `while_` holds, and gives the last state.
+    goes on while `while_` holds, and gives the last state. With both, it gets the item and the state, and
+    returns its result and the values to change; the last state is the port `state`.
+
+    With `ports`, the result is a dict, and each of its keys is a port with the list of its values.
     """
     check_options(options, NodeOptions.__annotations__)
-    if (for_each is UNSET) == (state is None):
+    has_items = "for_each" in options
+    if not has_items and state is None:
         raise FlowDefinitionError("dagy.loop needs either `for_each` or `state`.")
     outer = tracing("dagy.loop")
     node_id, spec = outer.new_id("loop", options.get("id")), NodeSpec("loop", max_iterations=max_iterations)
     trace = Trace(outer.spec, spec.nodes, outer)
     trace.keys = (*outer.keys, node_id, "nodes")
-    if state is None:
-        spec.for_each = outer.setting(for_each, f"Loop '{node_id}', for_each")
+    given = []
+    if has_items:
+        spec.for_each = outer.setting(options["for_each"], f"Loop '{node_id}', for_each")
         spec.as_ = f"{node_id}_item"  # so that an inner map's `item` does not hide it
-    else:
+        given.append(Ref(trace, spec.as_))
+    if state is not None:
         spec.state, trace.has_state = outer.setting(dict(state), f"Loop '{node_id}', state"), True
-    given = Ref(trace, spec.as_ if state is None else "state")
+        given.append(Ref(trace, "state"))
     with inside(trace):
         if while_ is not None:
-            spec.while_ = trace.condition(while_, "while_", given, {})
-        result = body(given)
-        if state is None:
-            spec.outputs = {
-                "output": trace.setting(result, f"Loop '{node_id}', its result", dead_is_null=True)
-            }
-        else:
-            spec.next = _next_state(trace, node_id, result, state)
-        trace.iteration_options(spec, options, given, result)
+            spec.while_ = trace.condition(while_, "while_", given[-1], {})
+        result = changes = body(*given)
+        if len(given) == 2:
+            if not isinstance(result, tuple) or len(result) != 2:
+                raise FlowDefinitionError(
+                    f"The body of loop '{node_id}' must return its result and the state's new values."
+                )
+            result, changes = result
+        if has_items:
+            outputs = trace.setting(result, f"Loop '{node_id}', its result", dead_is_null=True)
+            if ports and not (outputs and isinstance(outputs, dict)):
+                raise FlowDefinitionError(f"With `ports`, the body of loop '{node_id}' must return a dict.")
+            spec.outputs = outputs if ports else {"output": outputs}
+        if state is not None:
+            spec.next = _next_state(trace, node_id, changes, state)
+        trace.iteration_options(spec, options, given[0], result)
     outer.add(node_id, spec, {}, options)
-    return Ref(outer, f"{node_id}.output", node_id)
+    return Ref(outer, f"{node_id}.{next(iter(spec.outputs), 'output')}", node_id)
 
 
 def _next_state(trace: Trace, node_id: str, result: Any, state: Mapping[str, Any]) -> dict[str, Any]:

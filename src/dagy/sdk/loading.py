@@ -77,9 +77,14 @@ def _pick(file: Path, name: str | None) -> BaseFlow:
         return chosen
     if name is None and len(flows) > 1:  # the one that is no other's sub-flow
         inner = {
-            id(node.flow.nodes) for flow in flows.values() for _, node, _ in flow.spec.walk() if node.flow
+            (node.flow.name, node.flow.file)
+            for flow in flows.values()
+            for _, node, _ in flow.spec.walk()
+            if node.flow
         }
-        flows = {key: flow for key, flow in flows.items() if id(flow.spec.nodes) not in inner} or flows
+        flows = {
+            key: flow for key, flow in flows.items() if (flow.spec.name, flow.spec.file) not in inner
+        } or flows
     if name is None and len(flows) == 1:
         return next(iter(flows.values()))
     if not flows:

@@ -27,12 +27,13 @@ class TaskOptions(TypedDict, total=False):
 
 
 class NodeOptions(TaskOptions, total=False):
-    """Also where one use of it sits. The last five are for maps and loops."""
+    """Also where one use of it sits. The last six are for maps and loops."""
 
     id: str
     after: Any
     after_any: Any
     limit_key: Any
+    for_each: Any
     concurrency: int | None
     keep_going: bool
     key: Any

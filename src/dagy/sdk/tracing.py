@@ -18,7 +18,7 @@ from dagy.spec.shared_limits import declare
 from dagy.values.codec import pack
 
 _ITERATION_OPTIONS = ("key", "break_if", "continue_if")
-_NOT_COPIED = frozenset({"id", "after", "after_any", "limit", "limit_key", *_ITERATION_OPTIONS})
+_NOT_COPIED = frozenset({"id", "after", "after_any", "for_each", "limit", "limit_key", *_ITERATION_OPTIONS})
 
 
 class Trace:
@@ -193,7 +193,8 @@ def expr(source: str, /, **names: Any) -> Any:
     trace = tracing("dagy.expr")
     for ref in refs_in(names):
         trace.check_reach(ref)
-    return Ref(trace, f"({substitute(source, {name: source_of(value) for name, value in names.items()})})")
+    written = substitute(source, {name: source_of(value) for name, value in names.items()})
+    return Ref(trace, written if written in ("item", "index") else f"({written})")
 
 
 def secret(name: str) -> Any:

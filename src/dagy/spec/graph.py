@@ -22,7 +22,12 @@ class _Arrow(NamedTuple):
 
 def dependencies(spec: FlowSpec) -> dict[str, set[str]]:
     """The top-level nodes that each of them waits for."""
-    return {name: spec.nodes.keys() & _sources(name, node, frozenset()) for name, node in spec.nodes.items()}
+    return dependencies_among(spec.nodes, frozenset())
+
+
+def dependencies_among(nodes: dict[str, NodeSpec], variables: frozenset[str]) -> dict[str, set[str]]:
+    """The same for the nodes of any level, where loops have brought `variables` into scope."""
+    return {name: nodes.keys() & sources_of(name, node, variables) for name, node in nodes.items()}
 
 
 def stages(spec: FlowSpec) -> list[list[str]]:
@@ -97,10 +102,12 @@ def _arrows(node_id: str, node: NodeSpec, variables: frozenset[str]) -> Iterator
         yield _Arrow(source, port, False)
 
 
-def _sources(node_id: str, node: NodeSpec, variables: frozenset[str]) -> set[str]:
+def sources_of(node_id: str, node: NodeSpec, variables: frozenset[str]) -> set[str]:
     """The names outside a node that it, or anything in its body, reads."""
     inside = variables_inside(node, variables)
-    from_body = (name for inner_id, inner in node.nodes.items() for name in _sources(inner_id, inner, inside))
+    from_body = (
+        name for inner_id, inner in node.nodes.items() for name in sources_of(inner_id, inner, inside)
+    )
     return {arrow.source for arrow in _arrows(node_id, node, variables)} | {
         name for name in from_body if name not in node.nodes
     }

@@ -31,6 +31,7 @@ __all__ = [
     "parse",
     "parse_config",
     "references",
+    "split_template",
     "substitute",
 ]
 
@@ -174,7 +175,7 @@ def _compile(source: str, variables: frozenset[str]) -> Constant | Expression:
     from dagy.spec.expressions.compiler import compile_parts
 
     try:
-        parts = _split(source)
+        parts = split_template(source)
         is_text = len(parts) != 3 or bool(parts[0] or parts[2])
         function, reads = compile_parts(parts, is_text, variables)
     except ExpressionError as error:
@@ -203,7 +204,7 @@ def _selection(source: str, variables: frozenset[str], name: str, steps: str) ->
     return Expression(source, variables, (reference,), False, follow)
 
 
-def _split(source: str) -> list[str]:
+def split_template(source: str) -> list[str]:
     """Text and bare expressions in turn, starting and ending with text."""
     parts: list[str] = []
     position = 0

@@ -1,0 +1,1 @@
+"""Write a flow as `@dagy.flow` code."""
