@@ -114,3 +114,45 @@ def test_a_parameter_with_few_values_is_a_choice(ui, server):
     ui.field("by").select_option("sea")
     ui.confirm("Start run")
     expect(ui.panel.locator(".value").first).to_have_text("sea")
+
+
+def test_a_node_is_tried_on_the_canvas_and_the_flow_is_exported_as_python(ui):
+    nodes = {
+        "first": task("return 20"),
+        "second": task(input="${{ first }}"),
+        "last": task(input="${{ second }}"),
+    }
+    ui.edit("tried", nodes, params={"who": "string"})
+    ui.select("second")
+    ui.button("Run up to it").click()
+    ui.write("who", "Ada")
+    ui.confirm("Start")
+    ui.expect_state("first", "completed")
+
+    ui.tab("Code")
+    ui.write("Code", "def main(inputs): return inputs['input'] + 1")
+    ui.button("Try this node").click()
+    expect(ui.panel.locator(".value").first).to_have_text("21")
+    expect(ui.node("first")).to_contain_text("reused")
+    expect(ui.node("last").locator(".node-run")).to_have_count(0)
+
+    ui.menu("More", "Export")
+    ui.field("Format").select_option("Python")
+    expect(ui.field("Flow text")).to_contain_text("def tried(who: str):")
+
+
+def test_a_shared_limit_is_defined_taken_and_renamed(ui):
+    ui.edit("limited", {"only": task()})
+    ui.button("Flow settings").click()
+    ui.button("Add limit").click()
+    ui.select("only")
+    ui.tab("Config")
+    ui.panel.get_by_role("checkbox", name="limit").check()
+    ui.button("Close panel").click()
+    ui.field("Name of limit limit").fill("warehouse")
+
+    saved = ui.save()
+    assert (saved["limits"], saved["nodes"]["only"]["limit"]) == (
+        {"warehouse": {"concurrency": 1}},
+        "warehouse",
+    )

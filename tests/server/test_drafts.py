@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.server.kit import saved, unique
+from tests.server.kit import DOUBLE, saved, unique
+from tests.support.server import eventually
 
 KEY = "key-written-in-the-file"
 CHAT = f"nodes:\n  chat:\n    type: llm_chat\n    config:\n      prompt: Hello\n      api_key: {KEY}\n"
@@ -108,3 +109,48 @@ def test_a_document_saved_over_a_broken_file_keeps_its_place_and_comments(server
 @pytest.mark.parametrize("file", ["../out.yaml", "/out.yaml", "_orgs/other/a.yaml", ".dagy/a.yaml", "a.py"])
 def test_a_save_stays_among_the_organisations_flow_files(api, file):
     assert api.put(f"/flows/{unique()}", json={"nodes": {}}, params={"file": file}).status_code == 422
+
+
+def test_a_flow_is_exported_as_python_that_the_server_runs(server, api):
+    name = saved(api, DOUBLE)
+    source = api.get(f"/flows/{name}/export", params={"to": "python"}).text
+    copy = unique()
+    server.write(f"{copy}.py", source.replace(name, copy))
+    assert api.run(copy, {"x": 4})["outputs"] == api.run(name, {"x": 4})["outputs"]
+
+
+def test_a_trial_runs_one_node_and_reuses_what_is_before_it(api):
+    def double(of):
+        return {"call": "steps:double", "inputs": {"x": f"${{{{ {of} }}}}"}}
+
+    body = {"inner": double("b"), "later": double("inner")}
+    each = {"type": "loop", "for_each": [1], "nodes": body, "outputs": {"all": "${{ later }}"}}
+    nodes = {"a": double("params.x"), "b": double("a"), "each": each, "aside": double("a + 5")}
+    name, follower = unique(), unique()
+    document = {"params": {"x": "integer"}, "nodes": nodes, "outputs": {"all": "${{ each.all }}"}}
+    api.ok("PUT", f"/flows/{name}", document | {"nodes": nodes | {"unfinished": {"type": "file_read"}}})
+    api.ok("PUT", f"/flows/{follower}", {"nodes": {}, "triggers": [{"type": "event", "flow": name}]})
+    api.ok("POST", f"/flows/{follower}/deploy")
+
+    def outcomes(run_id):
+        return {
+            path: node["reused"]
+            for path, node in api.until(run_id, "completed")["nodes"].items()
+            if path != "each"
+        }
+
+    def trial(node, **body):
+        return api.ok("POST", f"/flows/{name}/trials", {"node": node, **body})["run_id"]
+
+    assert outcomes(trial("b", including=False, params={"x": 1})) == {"a": False}
+    assert outcomes(trial("b")) == {"a": True, "b": False}
+    assert outcomes(trial("aside")) == {"a": True, "aside": False}
+    assert api.post(f"/flows/{name}/trials", json={"node": "unfinished"}).status_code == 422
+    api.ok("PUT", f"/flows/{name}", document)
+    last = trial("each/inner")
+    assert outcomes(last) == {"a": True, "b": True, "each[0]/inner": False}
+    assert api.ok("GET", f"/flows/{name}/details")["last_run"] is None
+
+    whole = api.ok("POST", f"/runs/{last}/rerun")["run_id"]
+    assert [path for path, reused in outcomes(whole).items() if not reused] == ["each[0]/later"]
+    assert len(eventually(lambda: api.runs(flow=follower))) == 1

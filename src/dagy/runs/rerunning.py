@@ -13,6 +13,7 @@ from dagy.engine.reuse.renewals import check_from_node
 from dagy.errors import DagyError
 from dagy.runs.drafts import Draft, RunMaker
 from dagy.runs.errors import Refused
+from dagy.store.run_meta import TRIAL
 from dagy.store.runs import RunBusy, RunRow, RunState
 from dagy.store.store import Store
 
@@ -32,6 +33,7 @@ def draft_rerun(
         except DagyError as error:
             raise Refused(str(error), "from_node") from None
         _check_iteration(store, earlier, from_node)
+    is_whole = earlier.state is RunState.COMPLETED and before.trigger != TRIAL
     codec, recorded = store.codec(), as_found_today(store, earlier).params
     kept = {name: codec.decode(recorded[name]) for name in recorded.keys() & plan.spec.params.keys() - params}
     # A secret in a kept value is sealed again.
@@ -41,13 +43,13 @@ def draft_rerun(
         .draft(
             {**kept, **params},
             environment=before.environment,
-            trigger=before.trigger,
+            trigger=None if before.trigger == TRIAL else before.trigger,
             scheduled_at=before.scheduled_at,
             executor=maker.meta.executor or before.executor,
             only_failed=only_failed,
             origin=before.origin or earlier.id,
-            # What an unfinished rerun never got to is still to be had from the runs before it.
-            reuses=[earlier.id, *(() if earlier.state is RunState.COMPLETED else before.reuses)],
+            # What an unfinished rerun or a trial never got to is still to be had from the runs before it.
+            reuses=[earlier.id, *(() if is_whole else before.reuses)],
         )
         .run
     )

@@ -27,6 +27,7 @@ from dagy.server.routes import (
     runs,
     shared,
     system,
+    trials,
     triggers,
 )
 
@@ -40,6 +41,7 @@ _ROUTERS: Final[tuple[APIRouter, ...]] = tuple(
         flowgram,
         triggers,
         flows,
+        trials,
         deployments,
         registry,
         shared,

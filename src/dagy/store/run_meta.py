@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any, Final
 
 DEFAULT_ENVIRONMENT: Final = "default"
+TRIAL: Final = "trial"
+"""The trigger of a run that tries part of a flow. Nothing follows from its end."""
 
 
 @dataclass(slots=True)

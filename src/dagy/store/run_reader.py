@@ -40,6 +40,7 @@ class RunFilter:
     until: float | None = None
     before: int | None = None  # the `num` of the last run of the previous page
     trigger: str | None = None
+    except_trigger: str | None = None
     environment: str | None = None
     has_checkpoints: bool = False  # of a SW4RM workflow
 
@@ -59,6 +60,8 @@ class RunFilter:
             if (wanted := getattr(self, key)) is not None:  # The two databases share no JSON operator.
                 absent = f""" OR replace(meta, '"{key}": "', '') = meta""" if wanted == default else ""
                 used.append((f"(replace(meta, ?, '') <> meta{absent})", json.dumps({key: wanted})[1:-1]))
+        if self.except_trigger is not None:
+            used.append(("replace(meta, ?, '') = meta", json.dumps({"trigger": self.except_trigger})[1:-1]))
         if self.has_checkpoints:
             used.append(("meta LIKE ?", '%"workflow_checkpoints"%'))
         return " AND ".join(condition for condition, _ in used), [value for _, value in used]

@@ -37,6 +37,7 @@ from dagy.executors.capture import capturing
 from dagy.executors.protocol import Executor, RunFacts
 from dagy.store.database import StoreError
 from dagy.store.journal import Entry, RunChanged
+from dagy.store.run_meta import TRIAL
 from dagy.store.runs import Claim, LeaseLost, RunRow, RunState, lease_seconds, run_error
 from dagy.store.store import MEMORY, Store
 
@@ -127,7 +128,7 @@ class _Supervisor:
         self._attempts = Attempts(
             RunEffects(self._ledger, history, reuse, self._limits, budget, options.echo),
             Preparer(reuse.codes, facts, values.secrets),
-            options.skip_commit_actions,
+            options.skip_commit_actions or run.meta.trigger == TRIAL,
         )
         self._dispatcher = Dispatcher(self._attempts, options, executor, open_executor)
         self._ledger.launch = self._dispatcher.launch

@@ -6,7 +6,7 @@ from typing import Final
 from dagy.runs.drafts import Draft, RunMaker
 from dagy.runs.submitting import Submitter
 from dagy.runs.triggers.registering import Trigger
-from dagy.store.run_meta import DEFAULT_ENVIRONMENT
+from dagy.store.run_meta import DEFAULT_ENVIRONMENT, TRIAL
 from dagy.store.runs import RunRow
 from dagy.store.store import Store
 
@@ -46,7 +46,8 @@ def _follows(trigger: Trigger, ended: RunRow) -> bool:
             "Run %s starts no '%s': flows are triggering each other in a circle.", ended.id, trigger.flow
         )
         return False
-    return (ended.meta.environment or DEFAULT_ENVIRONMENT) == trigger.environment
+    is_here = (ended.meta.environment or DEFAULT_ENVIRONMENT) == trigger.environment
+    return is_here and ended.meta.trigger != TRIAL
 
 
 def _successor(trigger: Trigger, maker: RunMaker, ended: RunRow, occasion: str) -> Draft:

@@ -185,6 +185,12 @@ class FlowFiles:
         del asked["flow"]
         return Exported.model_validate(self._ask(org, "export", **asked))
 
+    def up_to(self, org: str, flow: FlowFile, node: str, including: bool) -> Program:
+        """The part of a flow that one node needs."""
+        whole = flow.runnable() if flow.read_only else flow.report.program
+        asked = {"program": whole and whole.model_dump(mode="json"), "file": str(flow.path)}
+        return Program.model_validate(self._ask(org, "up_to", node=node, including=including, **asked))
+
     def _file_of_draft(self, org: str, name: str | None) -> Path:
         stored = self.find(org, name) if name else None
         file = stored.path if stored else self._settings.folder_of(org) / "unsaved"

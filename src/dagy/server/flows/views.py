@@ -15,6 +15,7 @@ from dagy.server.models.flows import FlowDetails, FlowSummary
 from dagy.server.parts import ServerParts
 from dagy.server.run_views.documents import summary
 from dagy.spec.document import to_document
+from dagy.store.run_meta import TRIAL
 
 
 def summaries(server: ServerParts, caller: Caller) -> list[FlowSummary]:
@@ -45,7 +46,8 @@ def details(server: ServerParts, caller: Caller, flow: FlowFile) -> FlowDetails:
         "text": flow.text,
         "ports": flow.report.ports,
     }
-    return FlowDetails(**_of_file(server, caller, flow), **content, etag=flow.etag)
+    latest = next((run.id for run in server.store.runs.latest(org=caller.org, flow=flow.name, limit=1)), None)
+    return FlowDetails(**_of_file(server, caller, flow), **content, etag=flow.etag, latest_run_id=latest)
 
 
 def _of_file(server: ServerParts, caller: Caller, flow: FlowFile) -> dict[str, Any]:
@@ -84,5 +86,7 @@ def _common(
             each.environment for each in server.store.deployments.find(org=org, flow=name, active=1)
         ),
         "webhooks": sorted({f"/hooks/{org}/{quote(hook.environment)}/{quote(name)}" for hook in hooks}),
-        "last_run": next(map(summary, server.store.runs.latest(org=org, flow=name, limit=1)), None),
+        "last_run": next(
+            map(summary, server.store.runs.latest(org=org, flow=name, except_trigger=TRIAL, limit=1)), None
+        ),
     }

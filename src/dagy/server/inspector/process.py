@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from dagy.engine.plan.compiler import compile_plan
-from dagy.engine.plan.definitions import recorded_flow
+from dagy.engine.plan.definitions import Definition, recorded_flow
 from dagy.engine.reuse.preview import preview
 from dagy.errors import DagyError
 from dagy.flowgram.documents import read_text
@@ -18,6 +18,7 @@ from dagy.runs.deployments.programs import Program, masked
 from dagy.runs.deployments.project_code import find_code
 from dagy.runs.drafts import RunMaker, encode_params, without_params
 from dagy.runs.rerunning import draft_rerun
+from dagy.sdk.exporting.flows import python_source
 from dagy.server.child_process import Message, Parent
 from dagy.server.errors import Refusal, as_refusal, refusing_params
 from dagy.server.flow_code import attach_registered, plan_of, stand_in, with_code
@@ -30,12 +31,13 @@ from dagy.spec.document import to_document
 from dagy.spec.files.editing import update_text
 from dagy.spec.files.flow_file import dump_document, read_document
 from dagy.spec.files.moves import Move
-from dagy.spec.files.reading import as_document, read
+from dagy.spec.files.reading import Reading, as_document, read, read_path
 from dagy.spec.importing.modules import forget_edited_imports
 from dagy.spec.literals import read_data, unwrap
 from dagy.spec.model import FlowSpec
 from dagy.spec.params import bind_params
 from dagy.spec.problems import InvalidFlow
+from dagy.spec.pruning import up_to
 from dagy.store.run_meta import FlowSource, ServedCode
 from dagy.store.store import Store, open_store
 
@@ -93,7 +95,32 @@ class Questions:
             for found in name_secrets(document, credentials)
         ]
         document = masked(document, [found.value for found in credentials])  # wherever else they stand
-        return {"text": self.write(document, text, [], to), "notes": notes}
+        if to != "python":
+            return {"text": self.write(document, text, [], to), "notes": notes}
+        problems = examine(read(document, Path(file)), FlowSource(), _by_type(registered), "flow").problems
+        if errors := [
+            each for each in problems if each.severity == "error" and each.code != "extra-not-installed"
+        ]:
+            raise Refusal(422, "A flow with errors cannot be written in Python.", problems=errors)
+        return {"text": python_source(document, Path(file)), "notes": notes}
+
+    def up_to(self, program: Any, file: str, node: str, including: bool, registered: list[Any]) -> Any:
+        """The program of a part of a flow. With no `program`, the file has errors, perhaps only elsewhere."""
+        if program is not None:
+            whole = Program.model_validate(program)
+            text = Definition.of(up_to(whole.spec, node, including=including)).text
+            return whole.model_dump(mode="json") | {"record": text}
+        reading = read_path(file)
+        if reading.spec is None:
+            raise InvalidFlow(reading.problems)
+        part = up_to(reading.spec, node, including=including)
+        paths = {None, *(path for path, _, _ in part.walk())}
+        own = Reading(part, [problem for problem in reading.problems if problem.node in paths])
+        report = examine(own, FlowSource(file), _by_type(registered), part.name)
+        if report.program is None:
+            errors = [problem for problem in report.problems if problem.severity == "error"]
+            raise Refusal(422, f"'{node}', or a node that it needs, has an error.", problems=errors)
+        return report.program.model_dump(mode="json")
 
     def prepare_save(self, written: Written, file: str, name: str, old_text: str | None) -> Any:
         """The text to write, and the name that the flow then has. It need not be valid, only readable."""

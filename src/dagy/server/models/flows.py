@@ -9,7 +9,7 @@ from dagy.server.models.common import Answer, Body, Document, Name, Problem, Ver
 from dagy.server.models.runs import RunSummary
 
 Source = Literal["yaml", "json", "python", "flowgram"]
-ExportFormat = Literal["yaml", "json"]
+ExportFormat = Literal["yaml", "json", "python"]
 
 
 class Param(Answer):
@@ -61,6 +61,7 @@ class FlowSummary(Answer):
 
 class FlowDetails(FlowSummary):
     etag: str
+    latest_run_id: str | None = Field(description="Unlike `last_run`, it may be a trial.")
     document: Document | None = Field(description="Null if the file cannot be parsed.")
     text: str
     ports: dict[str, NodePorts]

@@ -28,6 +28,7 @@ import { useCatalogue } from "./library/node-registry-client";
 import { FlowConfigPanel } from "./panels/flow-config-panel";
 import { LastRun } from "./panels/last-run";
 import { NodeConfigPanel } from "./panels/node-config-panel";
+import { Trying } from "./panels/trying";
 import { ValidationPanel } from "./panels/validation-panel";
 import { type BuilderDialog, Toolbar } from "./toolbar";
 
@@ -50,7 +51,7 @@ function Workspace() {
   const validation = useValidation();
   const lastRun = useLastRun();
   const start = useStartRun();
-  const canRun = useRole("runner");
+  const [canRun, canEdit] = [useRole("runner"), useRole("editor")];
   const canvas = useReactFlow();
   const reveal = useReveal();
   const makeRoom = useMakeRoom();
@@ -158,9 +159,24 @@ function Workspace() {
               problems={validation.problems}
               tab={tab}
               onTab={setTab}
+              footer={
+                canEdit && (
+                  <Trying
+                    key={node.path}
+                    node={node.path}
+                    settle={saving.settle}
+                    onStarted={() => setTab("Last run")}
+                  />
+                )
+              }
               lastRun={
-                lastRun && (
-                  <LastRun runId={lastRun.run_id} node={node.path} prepare={canRun ? prepare : undefined} />
+                flow.latest_run_id && (
+                  <LastRun
+                    key={flow.latest_run_id}
+                    runId={flow.latest_run_id}
+                    node={node.path}
+                    prepare={canRun ? prepare : undefined}
+                  />
                 )
               }
             />

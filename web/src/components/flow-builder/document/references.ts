@@ -92,7 +92,7 @@ export function mentionsIn(value: unknown, keys: Key[], inside = false): Mention
   return Object.entries(value).flatMap(([key, item]) => mentionsIn(item, [...keys, key], inside));
 }
 
-const READ_OUTSIDE = ["inputs", "when", "for_each", "state", "while", "key"];
+const READ_OUTSIDE = ["inputs", "when", "for_each", "state", "while", "key", "limit_key"];
 const READ_INSIDE = ["outputs", "next", "break_if", "continue_if"];
 export const ORDER_KEYS = ["after", "after_any"];
 

@@ -45,7 +45,7 @@ function rewrite(draft: FlowDocument, graph: Graph, meant: Meaning | undefined, 
   if (isMeant(lookUp(graph.nodes, "", name))) {
     change(
       draft,
-      mentionsIn(draft.outputs, ["outputs"]).map(({ keys }) => keys),
+      ["outputs", "limit_key"].flatMap((key) => mentionsIn(draft[key], [key])).map(({ keys }) => keys),
     );
   }
 }
@@ -102,7 +102,16 @@ export function renameEntry(
   const own = (...rest: Key[]) => [...(node?.keys ?? []), ...rest];
   const setting = keys.join(".");
   if (!node) {
-    if (setting === "params") {
+    if (setting === "limits") {
+      const takers = [...graph.nodes.values()]
+        .filter((taker) => !taker.keys.includes("flow"))
+        .map((taker) => taker.keys);
+      for (const keys of [[], ...takers].map((taker) => [...taker, "limit"])) {
+        const taken = getIn(draft, keys);
+        if (Array.isArray(taken) && taken.includes(from)) setIn(draft, [...keys, taken.indexOf(from)], to);
+        else if (taken === from) setIn(draft, keys, to);
+      }
+    } else if (setting === "params") {
       rewrite(draft, graph, undefined, ["params", from], to);
       for (const index of list(draft.triggers).keys())
         renameIn(draft, ["triggers", index, "params"], from, to);

@@ -75,7 +75,7 @@ function download(filename: string, content: string): void {
   URL.revokeObjectURL(link.href);
 }
 
-const FORMATS = { yaml: "YAML", json: "JSON" };
+const FORMATS = { yaml: "YAML", json: "JSON", python: "Python" };
 type Format = keyof typeof FORMATS;
 
 /** The page's version of the flow, whether it is on the canvas or being edited as text. */
@@ -91,7 +91,7 @@ export function ExportDialog({ onClose }: { onClose: () => void }) {
   const { name } = file.flow;
   const canEdit = useRole("editor");
   const [to, setTo] = useState<Format>("yaml");
-  const filename = `${name}.${to}`;
+  const filename = to === "python" ? `${name.replace(/\W/g, "_")}.py` : `${name}.${to}`;
   const exported = useQuery({
     queryKey: ["export", name, to],
     queryFn: async () =>
@@ -118,7 +118,9 @@ export function ExportDialog({ onClose }: { onClose: () => void }) {
         <Select
           label="Format"
           value={to}
-          options={Object.entries(FORMATS)}
+          options={Object.entries(FORMATS).filter(
+            ([format]) => format !== "python" || file.flow.source !== format,
+          )}
           onChange={(format) => setTo(format as Format)}
         />
         <CopyButton label="Copy the text" text={content} />

@@ -10,13 +10,14 @@ import { Entries } from "../fields/entries";
 import { NamesContext, NumberInput, TextInput } from "../fields/inputs";
 import { NameInput } from "../fields/name-input";
 import { checkFlowName } from "../file/file-dialogs";
+import { LimitEntries, TakenLimits } from "./limits";
 import { OtherKeys } from "./other-keys";
 import { ParamEntries } from "./param-entries";
 import { Triggers } from "./triggers";
 import { asSwitch, namesInScope, useSettings } from "./use-settings";
 
 const DRAWN_KEYS =
-  "dagy name description version environment executor params nodes outputs triggers fail_fast budget max_concurrent_runs ui".split(
+  "dagy name description version environment executor params nodes outputs triggers fail_fast budget max_concurrent_runs timeout_seconds limits limit limit_key ui".split(
     " ",
   );
 
@@ -100,7 +101,12 @@ export function FlowConfigPanel({ name, onClose }: { name: string; onClose: () =
                 {...bind("max_concurrent_runs")}
               />
             </Field>
+            <Field label="Timeout of a run (s)">
+              <NumberInput label="Timeout of a run" min={0} placeholder="None" {...bind("timeout_seconds")} />
+            </Field>
           </div>
+          <LimitEntries />
+          <TakenLimits />
         </Section>
         <OtherKeys drawn={DRAWN_KEYS} disabled={disabled} />
       </div>

@@ -22,6 +22,7 @@ import { NamesContext, NumberInput, TextInput } from "../fields/inputs";
 import { NameInput } from "../fields/name-input";
 import { EVERYDAY_SETTINGS, SchemaField } from "../fields/schema-field";
 import { NodeIcon } from "../library/node-icon";
+import { TakenLimits } from "./limits";
 import { NodeCode } from "./node-code";
 import { InlineFlowSections, LoopSections, loopingKeys, MapSection } from "./node-looping";
 import { ConditionsSection, InputsSection } from "./node-wiring";
@@ -32,7 +33,7 @@ import { ProblemText } from "./validation-panel";
 
 const SHOWN_WHOLE_UP_TO = 5;
 const DRAWN_KEYS =
-  "type description config inputs when after after_any retries retry_delay_seconds timeout_seconds concurrency_limit executor cache reuse".split(
+  "type description config inputs when after after_any retries retry_delay_seconds timeout_seconds concurrency_limit executor cache reuse limit limit_key".split(
     " ",
   );
 const OWN_KEYS: Record<string, string[]> = { python_function: ["call"], subflow: ["flow"] };
@@ -156,6 +157,7 @@ function ExecutionSection({ node, disabled }: Props) {
           onChange={(name) => executor.onChange(name || undefined)}
         />
       </Field>
+      <TakenLimits node={node} />
       <SwitchField
         label="Cache"
         help="Keep the result for any run with the same code and inputs."
@@ -210,9 +212,10 @@ interface NodeConfigPanelProps {
   tab: string;
   onTab: (tab: string) => void;
   lastRun: ReactNode;
+  footer: ReactNode;
 }
 
-export function NodeConfigPanel({ node, problems, tab, onTab, lastRun }: NodeConfigPanelProps) {
+export function NodeConfigPanel({ node, problems, tab, onTab, lastRun, footer }: NodeConfigPanelProps) {
   const store = useEditorStore();
   const { graph, edit, select, readOnly } = useEditor((state) => state);
   const props = { node, disabled: readOnly };
@@ -283,6 +286,7 @@ export function NodeConfigPanel({ node, problems, tab, onTab, lastRun }: NodeCon
             <ProblemText problem={worst} /> <Remedy problem={worst} />
           </Notice>
         )}
+        {footer}
       </aside>
     </NamesContext>
   );
