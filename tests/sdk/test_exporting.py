@@ -50,6 +50,7 @@ FORMS = [
     "${{ X }}",
     "${{ X }}",
     "${{ [X, Y] }}",
+    "${{ X.a }}",
     'It\'s ${{ X }} and "${{ Y }}"\n',
     "${{ X | default('gone') }}",
     "${{ {'X': X, 'k': Y}['k'] }}",
@@ -222,7 +223,7 @@ def daily_report(limit: int = 3):
     """Packs things."""
     picky = steps.picky.options(retries=0).map([1, 3])
     with dagy.when(dagy.expr("picky | length > limit", picky=picky, limit=limit)):
-        say = dagy.node("task", code=SAY_CODE).options(id="say")(
+        say = dagy.node("task", id="say", code=SAY_CODE)(
             input=dagy.expr("'Got ' ~ picky", picky=picky),
         )
     return {"said": say}

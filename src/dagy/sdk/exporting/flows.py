@@ -72,7 +72,8 @@ class _Function:
         scope = self._with_nodes(Scope(module), spec.nodes, {})
         result = scope.setting(spec.outputs, "result") if spec.outputs else None
         body = list(self._body(scope, spec.nodes, result, INDENT))
-        name = module.new_name(spec.name)
+        name = free_name(spec.name)
+        name = module.new_name(name if module.is_free(name) else f"{name}_flow")
         options = {
             key: value
             for key in FlowOptions.__annotations__
@@ -190,7 +191,7 @@ class _Function:
         return options
 
     def _call(self, scope: Scope, node_id: str, node: NodeSpec) -> Code:
-        is_map, own = node.for_each is not UNSET, scope.nodes[node_id]
+        is_map = node.for_each is not UNSET
         turn = scope.with_names(
             {}, {node.as_: LoopVariable("item"), "index": LoopVariable("index")} if is_map else {}
         )
@@ -201,8 +202,6 @@ class _Function:
             for name in listed_positional(node)
             if node.type == "python_function" and name in inputs
         ]
-        maker, usual_id = self._maker(turn, node_id, node)
-        options = ({} if own.id == usual_id else {"id": quoted(own.id)}) | options
         method, first = "", self._first_input(node)
         if is_map:
             items = scope.setting(node.for_each, f"{node_id}_items")
@@ -213,9 +212,7 @@ class _Function:
                 del inputs[first]
             else:
                 options["for_each"] = items
-        return call(
-            (call((maker, ".options"), (), options) if options else maker, method), by_position, inputs
-        )
+        return call((self._maker(turn, node_id, node, options), method), by_position, inputs)
 
     def _first_input(self, node: NodeSpec) -> str:
         """The input on which `.map` passes the item, where that is plain to see."""
@@ -230,32 +227,38 @@ class _Function:
                 return "" if isinstance(function, NodeMaker) else next(iter(positional_names(function)))
         return "input" if node.type == "task" else ""
 
-    def _maker(self, scope: Scope, node_id: str, node: NodeSpec) -> tuple[Code, str | None]:
-        """What is called to add the node, and the id that it gives the node by itself."""
+    def _maker(self, scope: Scope, node_id: str, node: NodeSpec, options: dict[str, Code]) -> Code:
+        """What is called to add the node."""
+        own_id = scope.nodes[node_id].id
+        named = {"id": quoted(own_id), **options}
         if node.flow is not None:
-            if not all(is_name(name) and name != "error" for name in node.flow.outputs):
-                raise NotExportable(f"an output of '{node_id}' has no plain name", "Rename that output.")
-            if "path" not in node.config:
-                return _Function(self._module, node.flow).define(is_inner=True), None
-            self._module.needs(_IMPORTS["path"])
-            return call("dagy.load", [f"Path(__file__).parent / {quoted(str(node.config['path']))}"]), None
-        kind, usual_id = quoted(node.type), node.type
-        if node.call is not None:
-            kind, target = self._imported(node.call)
-            usual_id = getattr(target, "__name__", "")
-            if not (isinstance(target, type) and issubclass(target, FlowNode)):
-                return kind if isinstance(target, NodeMaker) else call("dagy.task", [kind]), usual_id
-            usual_id = ""
-        code = code_fields(node)
-        config = {
-            name: self._module.text(unwrap(value), f"{node_id}_{name}")
-            if name in code and isinstance(unwrap(value), str)
-            else self._module.literal(unwrap(value))
-            if name in code
-            else scope.setting(value, f"{node_id}_{name}")
-            for name, value in node.config.items()
-        }
-        return call("dagy.node", [kind], config), usual_id
+            return _with_options(self._subflow(node_id, node, node.flow), named)
+        kind, target = (quoted(node.type), None) if node.call is None else self._imported(node.call)
+        if node.call is not None and not (isinstance(target, type) and issubclass(target, FlowNode)):
+            function = kind if isinstance(target, NodeMaker) else call("dagy.task", [kind])
+            return _with_options(function, options if own_id == getattr(target, "__name__", "") else named)
+        code, config = code_fields(node), {}
+        for name, value in node.config.items():
+            if name in code and isinstance(text := unwrap(value), str):
+                config[name] = self._module.text(text, f"{node_id}_{name}")
+            else:
+                config[name] = (
+                    self._module.literal(unwrap(value))
+                    if name in code
+                    else scope.setting(value, f"{node_id}_{name}")
+                )
+        cls = target or node_class(node)
+        if cls is None or any(field.name in named for field in cls.config_schema()):
+            return _with_options(call("dagy.node", [kind], config), named)
+        return call("dagy.node", [kind], named | config)
+
+    def _subflow(self, node_id: str, node: NodeSpec, flow: FlowSpec) -> Code:
+        if not all(is_name(name) and name != "error" for name in flow.outputs):
+            raise NotExportable(f"an output of '{node_id}' has no plain name", "Rename that output.")
+        if "path" not in node.config:
+            return _Function(self._module, flow).define(is_inner=True)
+        self._module.needs(_IMPORTS["path"])
+        return call("dagy.load", [f"Path(__file__).parent / {quoted(str(node.config['path']))}"])
 
     def _imported(self, written: str) -> tuple[str, Any]:
         source, _, attribute = written.rpartition(":")
@@ -303,6 +306,10 @@ class _Function:
             *body,
             "",
         ]
+
+
+def _with_options(maker: Code, options: dict[str, Code]) -> Code:
+    return call((maker, ".options"), (), options) if options else maker
 
 
 def _by_id(scope: Scope, value: Any) -> Code:

@@ -56,6 +56,9 @@ class Module:
         self.names.add(name := free_name(wanted, self.names, self._parameters, *taken))
         return name
 
+    def is_free(self, name: str) -> bool:
+        return name not in self.names and name not in self._parameters
+
     def needs(self, statement: str) -> None:
         self._standard.add(statement)
 

@@ -10,10 +10,12 @@ from dagy.sdk.exporting.layout import Brackets, Code, call, dictionary, quoted
 from dagy.sdk.exporting.module import Module, free_name
 from dagy.sdk.refs import source_of
 from dagy.spec.expressions.references import NAME
-from dagy.spec.expressions.templates import Edge, parse, references, split_template, substitute
+from dagy.spec.expressions.templates import parse, references, split_template, substitute
 from dagy.spec.literals import OPEN, unwrap
 
 _MARK: Final = re.compile(rf"""_name(\d+)_(\s*\.\s*({NAME})|\['([^'\\]*)'\]|\["([^"\\]*)"\])?""")
+_STEP: Final = re.compile(rf"\.({NAME})|\[(0|-?[1-9][0-9]*)\]")
+_SELECTION: Final = re.compile(rf"\$\{{\{{\s*({NAME})((?:{_STEP.pattern})*)\s*\}}\}}")
 _NEEDS_NO_BRACKETS: Final = re.compile(r"[\w.]+")
 
 
@@ -72,12 +74,19 @@ class Scope:
             return self.module.literal(unwrap(value))
         if OPEN not in value:
             return self.module.text(value, name)
-        template = parse(value, frozenset(self.variables))
-        if isinstance(template, Edge) and (
-            code := self._variable(template.reference.name, template.reference.port)
-        ):
-            return code
-        return self.expression(value)
+        return self._selected(value) or self.expression(value)
+
+    def _selected(self, value: str) -> str | None:
+        """A reference, or a part of what it gives, as `order["lines"][0]`."""
+        if (selection := _SELECTION.fullmatch(value)) is None:
+            return None
+        name, keys = (
+            selection[1],
+            [int(index) if index else key for key, index in _STEP.findall(selection[2])],
+        )
+        port = str(keys.pop(0)) if name not in self.variables and keys and isinstance(keys[0], str) else None
+        code = self._variable(name, port)
+        return code and code + "".join(f"[{source_of(key)}]" for key in keys)
 
     def expression(self, value: str, *, by_id: bool = False) -> Code:
         """With `by_id` it names nodes as a file does, for a place where their variables are out of sight."""
