@@ -124,6 +124,7 @@ def test_what_is_no_value_yet_stays_with_its_field_and_is_never_saved_in_part(ui
     ui.field("Node id").fill("second")
     ui.select("second")
     expect(ui.field("Node id")).to_have_value("second")
+    expect(ui.field("Retries")).to_have_text("0")  # its placeholder
     ui.expect_file("Unsaved changes")
 
     ui.button("Save").click()

@@ -138,6 +138,8 @@ class FlowFiles:
             if (self._places.get((org, name)) == path or path in self._candidates(org)) and (
                 flows := self.in_file(org, path)
             ):
+                if flows[0].report.document is None and not flows[0].read_only:
+                    return replace(flows[0], name=name)
                 if flows[0].name != name and len(flows) == 1:  # Another file may have that name.
                     flows = [flow for flow in self.all(org).values() if flow.path == path] or flows
                 if found := next((flow for flow in flows if flow.name == name or len(flows) == 1), None):

@@ -6,7 +6,7 @@ import logging
 from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 
 from dagy.engine.plan.compiler import compile_plan
 from dagy.engine.plan.definitions import Definition, recorded_flow
@@ -42,6 +42,8 @@ from dagy.store.run_meta import FlowSource, ServedCode
 from dagy.store.store import Store, open_store
 
 Written = str | dict[str, Any]
+
+_UNMISTAKABLE: Final = 12  # characters
 
 
 class Questions:
@@ -94,7 +96,11 @@ class Questions:
             f"{found.omission} Store it as the secret {found.secret_name}."
             for found in name_secrets(document, credentials)
         ]
-        document = masked(document, [found.value for found in credentials])  # wherever else they stand
+        # A short one, such as the password "postgres", may stand elsewhere by chance.
+        hidden = masked(document, [found.value for found in credentials if len(found.value) >= _UNMISTAKABLE])
+        if hidden != document:
+            document = hidden
+            notes.append("A credential also stood in other text, where it is now ***.")
         if to != "python":
             return {"text": self.write(document, text, [], to), "notes": notes}
         problems = examine(read(document, Path(file)), FlowSource(), _by_type(registered), "flow").problems

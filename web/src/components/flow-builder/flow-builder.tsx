@@ -124,7 +124,10 @@ function Workspace() {
         onText={toggleText}
         onSave={saving.save}
         onRun={run}
-        onOpen={(wanted) => saving.isComplete("Not yet") && setDialog(wanted)}
+        onOpen={(wanted) =>
+          (["import", "shortcuts"].includes(wanted) || saving.isComplete("A field holds no value yet")) &&
+          setDialog(wanted)
+        }
       />
       {saving.notice}
       {flow.read_only && flow.document && (
@@ -162,7 +165,7 @@ function Workspace() {
               footer={
                 canEdit && (
                   <Trying
-                    key={node.path}
+                    key={`try ${node.path}`}
                     node={node.path}
                     settle={saving.settle}
                     onStarted={() => setTab("Last run")}

@@ -9,16 +9,12 @@ import { formatJson } from "@/lib/json";
 import { nodeAt } from "../document/graph";
 import type { FlowDocument, Problem } from "../document/types";
 import { mergeProblems, validateGraph } from "../document/validation";
-import { useFile } from "../file/flow-file";
+import { fateOf, useFile } from "../file/flow-file";
 import { useEditor } from "./editor-store";
 
-const DELETED: Problem = {
-  code: "deleted",
-  severity: "error",
-  node: null,
-  port: null,
-  cause: "the file is gone",
-  fix: "It cannot run until it is written again.",
+const FATES = {
+  deleted: { cause: "the file is gone", fix: "The flow cannot run until it is written again." },
+  broken: { cause: "the file can no longer be read", fix: "Overwrite it, or reload it and mend it." },
 };
 
 /** Positions change nothing that the server checks. */
@@ -28,7 +24,8 @@ function meaningOf({ ui: _, ...rest }: FlowDocument): string {
 
 export function useValidation() {
   const { document, graph, mistakes, readOnly, learn } = useEditor((state) => state);
-  const { flow, typed, deleted } = useFile((state) => state);
+  const { flow, typed } = useFile((state) => state);
+  const fate = useFile(fateOf);
   const secrets = useQuery({ ...secretsQuery, enabled: !readOnly }).data;
   const written = typed ?? document;
   const settled = useDebounced(written, 400);
@@ -67,7 +64,8 @@ export function useValidation() {
         place,
       };
     });
-    if (deleted) own.push(DELETED);
+    if (fate && fate !== "changed")
+      own.push({ code: fate, severity: "error", node: null, port: null, ...FATES[fate] });
     if (typed !== null) return [...own, ...answer.problems];
     if (graph.nodes.size === 0)
       return [...own, ...answer.problems.filter(({ code }) => code !== "empty-flow")];
@@ -75,7 +73,7 @@ export function useValidation() {
       ({ node }) => !node || graph.nodes.has(node.split("/")[0] ?? ""),
     );
     return [...own, ...mergeProblems(validateGraph(document, graph), stillThere)];
-  }, [document, graph, answer, mistakes, typed, deleted]);
+  }, [document, graph, answer, mistakes, typed, fate]);
   return {
     problems,
     checking: settled !== written || check.isFetching,

@@ -1,6 +1,6 @@
 /** A name takes effect on Enter or on leaving the field, since every step of typing it would be a rename. */
 
-import { useState } from "react";
+import { useEffect, useState } from "react";
 import { FieldError } from "@/components/ui/form";
 import type { Key } from "@/lib/json";
 import { useMistake } from "./use-mistake";
@@ -28,6 +28,13 @@ export function NameInput({ label, value, of, check, onChange }: NameInputProps)
     if (!mistake && typed.trim() !== value) onChange(typed.trim());
     setDraft(undefined);
   };
+  // The document does not know of a name that is still being typed.
+  useEffect(() => {
+    if (typed === value) return;
+    const ask = (event: BeforeUnloadEvent) => event.preventDefault();
+    addEventListener("beforeunload", ask);
+    return () => removeEventListener("beforeunload", ask);
+  }, [typed, value]);
   return (
     <div className="name-input">
       <input

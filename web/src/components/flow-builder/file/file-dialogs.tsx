@@ -105,7 +105,7 @@ export function ExportDialog({ onClose }: { onClose: () => void }) {
     <Dialog
       wide
       title={filename}
-      description="The flow as it is on this page, for passing on. It holds no credential."
+      description="The flow as it is on this page, for passing on. A key that is written into a setting becomes the name of a secret."
       onClose={onClose}
       action={{
         label: "Download",

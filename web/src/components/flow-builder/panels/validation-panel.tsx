@@ -1,6 +1,7 @@
 /** The bar below the canvas: how the flow stands, and its problems. A click on one goes to its node. */
 
 import { ChevronUp, CircleAlert, CircleCheck, LoaderCircle, TriangleAlert } from "lucide-react";
+import { hasStatus } from "@/api/client";
 import { Button } from "@/components/ui/button";
 import { Prose } from "@/components/ui/prose";
 import { plural } from "@/lib/format";
@@ -69,7 +70,7 @@ export function ValidationPanel({
         {problems.length === 0 ? (
           <span className="row">
             {failure ? <TriangleAlert className="warning" /> : <CircleCheck className="success" />}
-            {failure ? "Not checked" : "No problems"}
+            {failure ? "Checked in part" : "No problems"}
           </span>
         ) : (
           <button type="button" className="row" aria-expanded={open} onClick={onToggle}>
@@ -87,7 +88,11 @@ export function ValidationPanel({
         )}
         {checking && <LoaderCircle className="spin muted" />}
         <span className="muted push">
-          {failure ? `Checked only in part: ${failure.message}` : !isText && plural(size, "node")}
+          {failure
+            ? hasStatus(failure, 0)
+              ? "The rest is checked when the server is back."
+              : failure.message
+            : !isText && plural(size, "node")}
         </span>
       </div>
     </section>
