@@ -7,6 +7,7 @@ import pytest
 import dagy
 from tests.support.examples import edit
 from tests.support.language_models import FakeModel
+from tests.support.server import Server
 from tests.support.services import require_module
 
 require_module("pydantic_ai")
@@ -86,3 +87,18 @@ def test_a_wrong_budget_is_refused(tmp_path, model, budget):
         dagy.run(flow_file(tmp_path, model, budget))
     with pytest.raises(dagy.InvalidFlow, match="a budget cannot be"):
         dagy.run(dagy.flow(budget=budget, name="empty")(lambda: dagy.node("wait", seconds=0)()))
+
+
+def test_the_api_and_the_terminal_show_the_cost_and_a_resume_raises_the_budget(tmp_path, model):
+    flow_file(tmp_path, model, {"usd": 0.2, "prices": OWN})
+    with Server(tmp_path) as server:
+        run_id = server.api.run("flow")["run_id"]
+        assert server.api.ok("GET", f"/runs/{run_id}/details")["usage"]["cost_usd"] == 0.2
+        assert (
+            server.api.ok("POST", f"/runs/{run_id}/resume?wait=true", {"budget": {"usd": 5}})["state"]
+            == "completed"
+        )
+        assert [data["cost_usd"] for _, kind, data in server.api.events(run_id) if kind == "usage"] == [
+            0.1
+        ] * 10
+        assert "130 tokens, $1.00" in server.dagy("show", run_id).stdout

@@ -44,7 +44,10 @@ class RerunRequest(Body):
 
 
 class Budget(Body):
-    tokens: int = Field(ge=1, lt=2**63)
+    """What is left out stays as it was."""
+
+    tokens: int | None = Field(None, ge=1, lt=2**63)
+    usd: float | None = Field(None, gt=0, allow_inf_nan=False)
 
 
 class ResumeRequest(Body):
@@ -71,6 +74,9 @@ class Failure(Answer):
 class Usage(Answer):
     input_tokens: int = 0
     output_tokens: int = 0
+    cost_usd: float | None = Field(
+        None, exclude_if=lambda cost: cost is None, description="Of the tokens with a known price."
+    )
 
 
 class NodeOutcome(Answer):

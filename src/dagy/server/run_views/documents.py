@@ -2,7 +2,7 @@
 
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -13,6 +13,7 @@ from dagy.engine.paths import address_of
 from dagy.engine.plan.definitions import recorded_flow
 from dagy.errors import DagyError
 from dagy.nodes.execution import NodeState
+from dagy.nodes.prices import total_cost
 from dagy.runs.views import node_histories, run_document
 from dagy.server.errors import Refusal
 from dagy.server.limits import MAX_PAGE
@@ -116,7 +117,7 @@ class RunViews:
                 document=to_document(recorded_flow(self._store, run, masked=True)),
                 params=self._previews(run, run.params),
                 outputs=self._previews(run, run.outputs),
-                usage=Usage(input_tokens=history.input_tokens, output_tokens=history.output_tokens),
+                usage=_usage([history]),
                 reruns=self._store.runs.reruns(run),
                 waiting=[self._waiting(run, path, past) for path, past in waits[:MAX_PAGE]],
                 nodes={path: _totals(unmentioned, [path]) for path in unmentioned} | nodes,
@@ -236,10 +237,11 @@ def _totals(histories: Mapping[str, NodeHistory], paths: list[str]) -> NodeTotal
     )
 
 
-def _usage(histories: list[NodeHistory]) -> Usage:
+def _usage(histories: Sequence[NodeHistory | History]) -> Usage:
     return Usage(
         input_tokens=sum(past.input_tokens for past in histories),
         output_tokens=sum(past.output_tokens for past in histories),
+        cost_usd=total_cost(past.cost_usd for past in histories),
     )
 
 
