@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import sys
 import threading
 import weakref
+from functools import cached_property
 
 
 class ForkSafeLock:
@@ -30,6 +32,16 @@ class ForkSafeLock:
 def _free_all() -> None:
     for lock in _locks:
         lock._free()
+    if sys.version_info < (3, 12):  # where a cached property has one lock for all instances of its class
+        modules = [
+            module for name, module in list(sys.modules.items()) if name.startswith("dagy.") and module
+        ]
+        for cls in {
+            found for module in modules for found in vars(module).values() if isinstance(found, type)
+        }:
+            for member in vars(cls).values():
+                if type(member) is cached_property:
+                    vars(member)["lock"] = threading.RLock()
 
 
 _locks: weakref.WeakSet[ForkSafeLock] = weakref.WeakSet()
