@@ -113,7 +113,7 @@ def test_a_run_that_keeps_killing_its_process_fails_and_takes_no_other_with_it(f
 
 
 def test_a_node_that_holds_the_interpreter_holds_up_no_other_run_for_good_and_can_be_cancelled(folder, marks):
-    with Server(folder, "--runners", "1", env={"DAGY_LEASE_SECONDS": "0.5"}) as server:
+    with Server(folder, "--runners", "1", env={"DAGY_LEASE_SECONDS": "1"}) as server:
         api = server.api
         innocent = api.start(saved(api, GATED), marks.params)
         eventually(lambda: marks.runs("held"))
@@ -121,6 +121,7 @@ def test_a_node_that_holds_the_interpreter_holds_up_no_other_run_for_good_and_ca
         eventually(lambda: marks.runs("hog"))
         marks.open_gate()
         assert api.until(innocent)["state"] == "completed"
+        assert marks.names(hog) == ["hog"]
 
         api.ok("POST", f"/runs/{hog}/cancel")
         assert api.until(hog)["state"] == "cancelled"

@@ -10,6 +10,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
@@ -82,6 +83,18 @@ class Child:
         with suppress(psutil.Error):
             return psutil.Process(self._process.pid).status() == psutil.STATUS_STOPPED
         return False
+
+    def busiest_thread(self) -> int | None:
+        """The one that takes nearly all of the child's time on the processor just now, if there is one."""
+        with suppress(psutil.Error):
+            process = psutil.Process(self._process.pid)
+            before = {thread.id: thread.user_time + thread.system_time for thread in process.threads()}
+            time.sleep(1)
+            used = {t.id: t.user_time + t.system_time - before.get(t.id, 0) for t in process.threads()}
+            busiest, *others = sorted(used, key=used.__getitem__, reverse=True)
+            if used[busiest] > 0.05 + 4 * max(map(used.__getitem__, others), default=0):
+                return busiest
+        return None
 
     def ending(self) -> str:
         """How it ended, for a message."""

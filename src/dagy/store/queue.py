@@ -89,6 +89,12 @@ class RunQueue:
             (seconds, owner),
         )
 
+    @repeatable
+    def take_from(self, owner: str, run: RunRow) -> None:
+        """Queue a run whose owner lives but cannot go on, and may then write nothing more."""
+        sql = "UPDATE runs SET state = 'queued', owner = NULL, token = token + 1 WHERE id = ? AND owner = ?"
+        self._db.execute(sql, (run.id, owner))
+
     def join_lane(self, run: RunRow, lane: str) -> None:
         """The run starts only once the earlier ones in the lane have ended."""
         self._db.execute("INSERT INTO lanes (run, lane) VALUES (?, ?)", (run.num, lane))

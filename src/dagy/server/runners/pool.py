@@ -36,7 +36,8 @@ class _Runner:
     child: Child = field(init=False)
     code: tuple[str, str] | None = None  # None while it is the spare
     runs: dict[str, RunRow] = field(default_factory=dict)
-    ready: bool = False
+    threads: dict[int, str] = field(default_factory=dict)  # the run that each last worked for
+    owner: str = ""  # its name in the store, once it is ready
     retiring: bool = False  # to make room for other code
     tainted: bool = False  # A stopped node's thread may live on in it, which only its end can stop.
     silence: float | None = None  # seconds since it was asked for a sign of life; None once it has given one
@@ -126,9 +127,12 @@ class RunnerPool:
             if message is None:
                 self._bury(runner)
             elif "ready" in message:
-                runner.ready, runner.silence = True, None
-            else:
-                run, ending = runner.runs.pop(message["run"]), Ending(message["ending"])
+                runner.owner, runner.silence = message["ready"], None
+            elif "thread" in message:
+                runner.threads[message["thread"]] = message["run"]
+            elif run := runner.runs.pop(message["run"], None):
+                ending = Ending(message["ending"])
+                runner.threads = {thread: of for thread, of in runner.threads.items() if of != run.id}
                 run.state, runner.idle_since = RunState(message["state"]), time.monotonic()
                 runner.tainted |= message["left_threads"]
                 if ending is Ending.RELEASED and run.state.ended:
@@ -143,7 +147,7 @@ class RunnerPool:
             _log.warning(
                 "A runner %s. Its %d runs go on in another.", runner.child.ending(), len(runner.runs)
             )
-            self._spawn_at = 0.0 if runner.ready else time.monotonic() + 1
+            self._spawn_at = 0.0 if runner.owner else time.monotonic() + 1
             self._on_crash()
             for run in runner.runs.values():
                 self._on_done(run, Ending.CRASHED)
@@ -194,7 +198,7 @@ class RunnerPool:
         for runner in self._runners:
             if runner.silence is not None:
                 runner.silence += passed
-            elif runner.runs and runner.ready:
+            elif runner.runs and runner.owner:
                 runner.silence = 0.0
                 runner.child.send({"ping": True})
         return [(r, list(r.runs.values())) for r in self._runners if (r.silence or 0) > _SILENT_SECONDS]
@@ -205,10 +209,24 @@ class RunnerPool:
         if runner.child.is_stopped():
             return silence > lease_seconds()
         if len(runs) > 1 and silence > _PATIENCE_LEASES * lease_seconds():
-            self._suspects.update(run.id for run in runs)
-            return True
+            return not self._move_bystanders(runner, runs)
         cancelled = map(self._store.runs.find, (run.id for run in runs))
         return bool(runs) and all(now and now.cancel_requested for now in cancelled)
+
+    def _move_bystanders(self, runner: _Runner, runs: list[RunRow]) -> bool:
+        """Leave the runner to the run that holds it. If that cannot be told, each is to go on alone."""
+        holder = runner.threads.get(runner.child.busiest_thread() or 0)
+        if holder is None:
+            self._suspects.update(run.id for run in runs)
+            return False
+        runner.retiring = runner.tainted = True
+        for run in runs:
+            if run.id != holder:
+                self._store.queue.take_from(runner.owner, run)
+                with self._changed:
+                    if runner.runs.pop(run.id, None):
+                        self._on_done(run, Ending.CRASHED)
+        return True
 
     def _dismiss(self, runner: _Runner) -> None:
         """It gets a moment to send its last spans."""
