@@ -56,12 +56,13 @@ class Runner:
     def start(self, on_done: Callable[[RunRow, Ending], None]) -> None:
         self._on_done = on_done
 
-    def take(self, run: RunRow) -> bool:
+    def take(self, run: RunRow, claim: Claim | None = None) -> bool:
+        """It claims the run, unless that is done already."""
         with self._changed:
             if self._stopping:
                 return False
             control = self._controls[run.id] = Control()
-        start_thread(partial(self._attend, run, control))
+        start_thread(partial(self._attend, run, claim, control))
         return True
 
     def stop(self, grace_seconds: float) -> None:
@@ -72,10 +73,10 @@ class Runner:
                 control.let_go(grace_seconds)
             self._changed.wait_for(lambda: not self._controls, grace_seconds + STOPPING_SECONDS)
 
-    def _attend(self, run: RunRow, control: Control) -> None:
-        claim, ending = None, Ending.HELD_BACK
+    def _attend(self, run: RunRow, claim: Claim | None, control: Control) -> None:
+        ending = Ending.HELD_BACK
         try:
-            if claim := self._store.queue.claim(run):
+            if claim := claim or self._store.queue.claim(run):
                 run = claim.run
                 self._drive(claim, control)
             elif not run.meta.limit:

@@ -69,6 +69,7 @@ class Worker:
         self._at_limit: set[FlowName] = set()  # until the next sweep or one of their runs ends
         self._sweep_at = 0.0
         self._swept = time.monotonic(), time.time()
+        self._has_backlog = True  # or has not looked yet
         self._stopping = False
         self._thread = threading.Thread(target=self._work, name="dagy-queue", daemon=True)
 
@@ -85,6 +86,10 @@ class Worker:
         self._inbox.put(self._read_queue_again)
         self._thread.join(grace_seconds + 1)  # It may be waiting for a store that is away.
         self._runners.stop(grace_seconds)
+
+    def would_take_next(self) -> bool:
+        """Whether a new run would be the next to start, as far as this worker has seen."""
+        return not (self._has_backlog or self._runners.is_full())
 
     def reconsider(self, run_id: str) -> None:
         """Ask its runners again whether they have the run's code."""
@@ -120,8 +125,10 @@ class Worker:
         self._sweep_at = 0.0
 
     def _free(self, run: RunRow, ending: Ending) -> None:
-        self._taken.discard(run.id)
-        self._taken_by_flow[flow := (run.org, run.flow)] -= 1
+        flow = run.org, run.flow
+        if run.id in self._taken:
+            self._taken.remove(run.id)
+            self._taken_by_flow[flow] -= 1
         self._may_have_queued = True  # such as the next in its lane
         if ending is Ending.CRASHED:
             self._sweep_now()
@@ -148,6 +155,7 @@ class Worker:
             if (run.org, run.flow) in passed_over or not self._offer(run):
                 passed_over.add((run.org, run.flow))
                 self._may_have_queued = True
+        self._has_backlog = bool(self._continuing or self._queued or self._may_have_queued)
 
     def _sweep(self) -> None:
         self._sweep_at = time.monotonic() + _SWEEP_SECONDS
@@ -161,9 +169,8 @@ class Worker:
         now = time.monotonic(), time.time()
         passed, on_the_clock = now[0] - self._swept[0], now[1] - self._swept[1]
         if passed > max(self._lease / 4, 2) or abs(on_the_clock - passed) > _CLOCK_STEP_SECONDS:
-            queue.restart_leases(
-                self._lease
-            )  # The store was away or the clock was set, so they prove nothing.
+            # The store was away or the clock was set, so the leases prove nothing.
+            queue.restart_leases(self._lease)
             running = []
         self._swept = now
         orphans = [run for run in running if not run.has_live_owner]

@@ -56,8 +56,8 @@ class FlowRunner(Runner):
     def is_full(self) -> bool:
         return len(self._controls) >= self._concurrency
 
-    def take(self, run: RunRow) -> bool:
-        return not self.is_full() and super().take(run)
+    def take(self, run: RunRow, claim: Claim | None = None) -> bool:
+        return not self.is_full() and super().take(run, claim)
 
     def tend(self) -> None:
         pass

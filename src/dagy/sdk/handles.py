@@ -177,7 +177,7 @@ def start(
     if known is None:
         draft = queue_maker(opened, flow, executor).draft(params or {}, run_id=run_id)
         set_turn(draft.run, priority, delay_seconds)
-        if carry_on(opened, draft.run, flow).submitter.submit(draft):
+        if carry_on(opened, draft.run, flow).submit(draft):
             remember(draft.run, flow)
             return Handle(opened, draft.run.id, flow)
         known = opened.runs.get(draft.run.id)  # another process took the id just now

@@ -14,6 +14,8 @@ from dagy.errors import DagyError
 from dagy.executors.local import start_thread
 from dagy.forks import ForkSafeLock
 from dagy.runs import worker as any_worker
+from dagy.runs.drafts import Draft, RunMaker, store_run
+from dagy.runs.listeners import tell_workers
 from dagy.runs.submitting import Submitter
 from dagy.sdk.base_flow import BaseFlow
 from dagy.sdk.flow_runners import AdoptingRunner, FlowRunner
@@ -27,7 +29,6 @@ from dagy.store.store import Store, StoreAddress
 if TYPE_CHECKING:
     import asyncio
 
-    from dagy.runs.drafts import RunMaker
     from dagy.runs.triggers.firing import TriggerThread
     from dagy.runs.triggers.registering import Trigger
 
@@ -51,6 +52,22 @@ class _Working:
             _working.append(self)
             if all(thread.name != _AT_EXIT for thread in threading.enumerate()):
                 threading.Thread(target=_stop_at_exit, name=_AT_EXIT, daemon=False).start()
+
+    def submit(self, draft: Draft) -> bool:
+        """As `Submitter.submit`. A run that would be taken at once is spared the queue."""
+        store, run = self.store, draft.run
+        if run.wake_at or run.meta.limit or not self.worker.would_take_next():
+            return self.submitter.submit(draft)
+        if (claim := store_run(store, run, draft.definition, own=True)) is None:
+            return False
+        if not self.runner.take(run, claim):  # Another was quicker.
+            try:
+                store.runs.put_back(claim)
+            finally:
+                store.runs.abandon(claim)
+            tell_workers(store)
+        store.sync()
+        return True
 
     def stop(self) -> None:
         with _lock:

@@ -77,6 +77,9 @@ class Database(Protocol):
         With `sync` the commit survives a power cut. Transactions with the same `lock` take turns.
         """
 
+    def sync(self) -> None:
+        """Make all commits so far survive a power cut, without holding up further ones."""
+
     def has_table(self, name: str) -> bool: ...
 
     def reclaim_space(self) -> None:

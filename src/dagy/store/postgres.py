@@ -142,6 +142,9 @@ class PostgresDatabase:
             sql = "SELECT pg_advisory_xact_lock(hashtextextended(concat(current_schema(), '.', ?::text), 0))"
             self.execute(sql, (name,))
 
+    def sync(self) -> None:
+        pass
+
     def has_table(self, name: str) -> bool:
         sql = "SELECT 1 FROM pg_tables WHERE schemaname = current_schema() AND tablename = ?"
         return bool(self.query(sql, (name,)))

@@ -102,6 +102,15 @@ class SqliteDatabase:
                 if sync:
                     self.execute(f"PRAGMA synchronous={self._level}")
 
+    def sync(self) -> None:
+        if self._path == ":memory:" or self._level == "FULL":
+            return
+        try:  # SQLite has no lock on this file, which closing it would lose.
+            with open(f"{os.path.realpath(self._path)}-wal", "r+b", buffering=0) as log:
+                os.fsync(log)
+        except OSError as error:
+            raise self._explained(error) from None
+
     def has_table(self, name: str) -> bool:
         return bool(self.query("SELECT 1 FROM sqlite_master WHERE type = 'table' AND name = ?", (name,)))
 

@@ -45,7 +45,7 @@ class Store:
         # The id names this store's part of a blob folder, so that pruning it cannot harm another store's.
         self.blobs = _open_blobs(self.folder, self._setting("id", os.urandom(6).hex()), sync)
         self.cipher = Cipher(KeySource(self.folder / "key"))
-        self.transaction = self.database.transaction
+        self.transaction, self.sync = self.database.transaction, self.database.sync
         self.runs = RunTable(self.database)
         self.queue = RunQueue(self.database, self.runs)
         self.stragglers = StragglerTable(self.database)
