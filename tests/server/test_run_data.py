@@ -228,3 +228,42 @@ def test_a_long_log_comes_in_pages_and_long_values_are_fetched_when_asked_for(se
     assert [data["message"] for _, kind, data in api.events(run["run_id"]) if kind == "log"] == lines
     assert api.get(f"{place}/download?path=a&side=input&port=text").text == text
     assert api.get(f"{place}/download?path=a&port=output").text == text.upper()
+
+
+def test_a_map_counts_the_items_that_it_has_not_opened_and_those_that_failed(api):
+    gated = "nodes: {gate: {type: approval, timeout_seconds: 600, for_each: [1, 2, 3]}}"
+    nested = """
+        nodes:
+          each:
+            type: loop
+            for_each: [1, 2, 3]
+            sequential: true
+            nodes: {gate: {type: approval}, inner: {type: approval, for_each: [1, 2]}}
+    """
+
+    def totals(text):
+        nodes = api.ok("GET", f"/runs/{api.run(saved(api, text))['run_id']}/details")["nodes"]
+        return {address: (node["total"], node["planned"]) for address, node in nodes.items()}
+
+    assert totals(gated) == {"gate": (3, 3)}
+    assert totals(nested) == {"each": (1, 1), "each/gate": (1, 3), "each/inner": (2, None)}
+    name = saved(
+        api,
+        "nodes: {n: {call: 'program:flaky', for_each: [1, 2, 3], keep_going: true, "
+        "inputs: {x: '${{ item }}'}}}",
+    )
+    assert api.run(name)["state"] == "completed"
+    assert api.runs(flow=name)[0]["handled_failures"] == 2
+
+
+def test_a_log_is_searched_and_downloaded_and_a_run_found_by_the_start_of_its_id(api):
+    name = saved(api, "nodes: {n: {call: 'steps:double', for_each: [10, 21], inputs: {x: '${{ item }}'}}}")
+    run_id = api.run(name)["run_id"]
+    [found] = api.ok("GET", f"/runs/{run_id}/logs?search=DOUBLING 2")["items"]
+    assert found["path"] == "n[1]"
+    lines = api.get(f"/runs/{run_id}/logs/download").text.splitlines()
+    assert sorted(line.partition(" ")[2] for line in lines) == [
+        "n[0] stdout: doubling 10",
+        "n[1] stdout: doubling 21",
+    ]
+    assert [run["run_id"] for run in api.runs(run_id=run_id[:12])] == [run_id]

@@ -14,6 +14,7 @@ from dagy.nodes.prices import total_cost
 from dagy.store.journal import (
     Entry,
     Error,
+    LoopSized,
     NodeBegan,
     NodeChanged,
     NodeCompleted,
@@ -38,6 +39,7 @@ class AttemptHistory:
     started_at: float
     ended_at: float | None = None
     error: Error | None = None
+    outcome: str | None = None  # the state that it ended in, or `budget`
 
 
 @dataclass(slots=True)
@@ -50,6 +52,7 @@ class NodeHistory:
     started_at: float | None = None
     ended_at: float | None = None
     is_container: bool = False
+    size: int | None = None  # how many items a loop or a map was given
     outputs: Outputs | None = None
     key: bytes = b""
     uses: bytes = b""
@@ -94,6 +97,8 @@ class History:
                 self._node_became(past, entry)
             elif isinstance(entry, StepRecorded):
                 self.steps.setdefault(path, {})[entry.key] = entry.identity, entry.value
+            elif isinstance(entry, LoopSized):
+                past.size = entry.size
             elif isinstance(entry, TokensUsed):
                 past.input_tokens += entry.input_tokens
                 past.output_tokens += entry.output_tokens
@@ -136,10 +141,11 @@ class History:
                 past.wait, past.key = Waiting(entry.wait_kind, entry.until, entry.details), entry.key
             case NodeSkipped():
                 past.reason = entry.reason
-        if past.tries and past.tries[-1].number == attempt and kind not in ("waiting", "queued"):
-            last = past.tries[-1]
-            if last.ended_at is None:
-                last.ended_at, last.error = at, None if kind == "cancelled" else past.error
+        if past.tries and past.tries[-1].number == attempt and kind != "queued":
+            last, outcome = past.tries[-1], past.wait.kind if past.wait and kind == "waiting" else kind
+            if last.ended_at is None and (kind != "waiting" or outcome == "budget"):
+                last.outcome = outcome
+                last.ended_at, last.error = at, None if kind in ("cancelled", "waiting") else past.error
 
     def _input(self, given: Any) -> bytes:
         if isinstance(given, bytes):

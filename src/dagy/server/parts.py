@@ -2,6 +2,7 @@
 
 import logging
 import time
+from functools import partial
 
 from dagy.errors import DagyError
 from dagy.runs.deployments.versions import Deployments
@@ -21,7 +22,7 @@ from dagy.server.run_makers import ServedRunMaker
 from dagy.server.run_requests import RunRequests
 from dagy.server.run_views.documents import RunViews
 from dagy.server.run_views.listeners import RunListeners
-from dagy.server.runners.pool import RunnerPool
+from dagy.server.runners.pool import RunnerPool, can_run
 from dagy.server.settings import Settings
 from dagy.store.runs import RunRow
 from dagy.store.store import MEMORY, open_store
@@ -49,7 +50,7 @@ class ServerParts:
         self.triggers = TriggerThread(
             store, self.submitter, lambda t: self.maker_for(t) if t.deployment else None
         )
-        self.views = RunViews(store)
+        self.views = RunViews(store, partial(can_run, store, settings))
         self.requests = RunRequests(
             store, settings, self.inspectors, self.flows, self.deployments, self.submitter, self._ended
         )

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping
 from typing import Any
+from urllib.parse import quote
 
 from dagy.nodes.signing import InvalidSignature, InvalidSigningSecret, verify
 from dagy.runs.triggers.followers import EVENT_PARAM
@@ -12,8 +13,13 @@ from dagy.server.errors import Refusal
 from dagy.server.parts import ServerParts
 from dagy.store.runs import RunRow
 from dagy.store.store import Store
+from dagy.store.triggers import TriggerRow
 
 _log = logging.getLogger("dagy.server")
+
+
+def path_of(hook: TriggerRow) -> str:
+    return f"/hooks/{hook.org}/{quote(hook.environment)}/{quote(hook.flow)}"
 
 
 def receive(

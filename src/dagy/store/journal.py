@@ -162,6 +162,16 @@ class NodeCancelled(NodeChanged, kinds="cancelled"):
         return _new(cls, ("cancelled", path, attempt, at, None))
 
 
+class LoopSized(Entry, kinds="size"):
+    """How many items a loop or a map was given."""
+
+    __slots__ = ()
+    size: int = _detail(0)
+
+    def __new__(cls, path: str, attempt: int, at: float, size: int) -> Self:
+        return _new(cls, ("size", path, attempt, at, (size,)))
+
+
 class Logged(Entry, kinds="log"):
     __slots__ = ()
     level: str = _detail(0)

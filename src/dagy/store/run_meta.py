@@ -56,6 +56,9 @@ class RunMeta:
     limit: int | None = None  # its flow's `max_concurrent_runs`
     budget: dict[str, Any] | None = None  # given on a resume, in place of the flow's
 
+    # How it ended.
+    handled_failures: int = 0  # nodes and items that failed, and that it went on after
+
     # Of a rerun.
     origin: str | None = None  # the first run of its chain
     renewals: Sequence[Sequence[str]] = ()  # each `--from`, as [node path, run id]

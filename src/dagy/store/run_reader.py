@@ -113,6 +113,11 @@ class RunReader:
             "SELECT org, flow, state, COUNT(*) FROM runs WHERE ended_at IS NULL GROUP BY state, org, flow"
         )
 
+    def begun_and_unfinished(self, org: str) -> list[RunRow]:
+        """Oldest first, without parameters."""
+        condition = "ended_at IS NULL AND started_at IS NOT NULL AND org || '' = ? ORDER BY num"
+        return select_runs(self._db, condition, (org,), values=False)
+
     def every(self) -> Iterator[RunRow]:
         """Oldest first."""
         last = 0

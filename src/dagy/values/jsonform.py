@@ -35,13 +35,14 @@ def to_text(value: Any) -> str:
     return shown if isinstance(shown, str) else json.dumps(shown, ensure_ascii=False)
 
 
-def preview(value: Any, rows: int = 20, chars: int = 2000) -> Any:
+def preview(value: Any, rows: int = 20, chars: int = 2000, columns: int = 100) -> Any:
     """Like `to_json`, but with at most `rows` items in a container and `chars` characters in a text.
 
-    A table becomes `{"columns": [name], "types": [type], "rows": [{name: cell}], "total": row count}`.
+    A table becomes `{"columns": [name], "types": [type], "rows": [{name: cell}], "total": row count}`,
+    with `"total_columns"` if it has more than `columns`.
     Whatever was cut ends with a note that starts with an ellipsis.
     """
-    return _Preview(rows, chars).show(value)
+    return _Preview(rows, chars, columns).show(value)
 
 
 class _Whole:
@@ -118,11 +119,11 @@ class _Whole:
 
 
 class _Preview(_Whole):
-    def __init__(self, rows: int, chars: int) -> None:
+    def __init__(self, rows: int, chars: int, columns: int) -> None:
         super().__init__()
-        self._rows, self._chars = rows, chars
+        self._rows, self._chars, self._columns = rows, chars, columns
         # Limits per container alone would let nesting multiply them.
-        self._values_left = 100 * max(rows, 1)
+        self._values_left = max(columns, 100) * max(rows, 1)
         self._chars_left = max(rows, 1) * max(chars, 1000)
 
     def text(self, text: str) -> str:
@@ -147,17 +148,19 @@ class _Preview(_Whole):
         return shown if len(shown) == total else [*shown, f"… ({total:,} items)"]
 
     def mapping(self, pairs: Iterable[tuple[Any, Any]], total: int) -> dict[str, Any]:
-        shown = super().mapping(self._within(pairs, max(self._rows, 100)), total)
+        shown = super().mapping(self._within(pairs, max(self._rows, self._columns, 100)), total)
         return shown if len(shown) == total else {**shown, "…": f"({total:,} keys)"}
 
     def table(self, table: Any) -> Any:
         head = to_arrow(table.iloc[: self._rows] if hasattr(table, "iloc") else table.slice(0, self._rows))
-        head = head.select(range(min(head.num_columns, 100)))
+        cut = {"total_columns": head.num_columns} if head.num_columns > self._columns else {}
+        head = head.select(range(min(head.num_columns, self._columns)))
         return {
             "columns": distinct_names(head.column_names),
             "types": [str(column_type) for column_type in head.schema.types],
             "rows": [self.show(row) for row in self._within(to_rows(head), self._rows)],
             "total": len(table),
+            **cut,
         }
 
     def array(self, array: Any) -> Any:

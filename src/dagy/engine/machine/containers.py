@@ -18,7 +18,7 @@ from dagy.engine.plan.model import EachBody, LoopBody, SubflowBody, WhileBody
 from dagy.engine.run_values import RunValues
 from dagy.executors.protocol import Failed
 from dagy.nodes.exceptions import PermanentError
-from dagy.store.journal import Error
+from dagy.store.journal import Error, LoopSized
 from dagy.values.codec import pack
 
 T = TypeVar("T")
@@ -226,6 +226,9 @@ class _Each(_Loop):
     def _begin(self, found: tuple[Sequence[bytes], State]) -> None:
         self._items, self._state = found
         self._end = len(self._items)
+        self._decisions.commands.append(
+            LoopSized(self.job.path, self.job.attempt, self._decisions.now, self._end)
+        )
 
     def is_full(self) -> bool:
         return self._body.concurrency is not None and self.holding >= self._body.concurrency

@@ -78,6 +78,10 @@ class Decisions:
         self.state = RunState.RUNNING
         self.outputs: dict[str, bytes] = {}
         self.error: Error | None = None
+        # The nodes whose own failure the run went on after.
+        self.handled = {
+            path for path, was in past.items() if was.handled and was.error and was.error["node"] == path
+        }
 
     @property
     def at_work(self) -> int:
@@ -258,6 +262,8 @@ class Decisions:
         error = cause.at(job.path) if isinstance(cause, Failed) else cause
         timed_out = isinstance(cause, Failed) and cause.timed_out
         self.commands.append(NodeFailed(job.path, job.attempt, self.now, error, job.node.handled, timed_out))
+        if job.node.handled and error["node"] == job.path:
+            self.handled.add(job.path)
         self._settle_failure(job, error)
 
     def cancel_job(self, job: Job) -> None:

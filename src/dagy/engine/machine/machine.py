@@ -96,5 +96,9 @@ class Machine:
         return self._decisions.outputs
 
     @property
+    def handled_failures(self) -> int:
+        return len(self._decisions.handled)
+
+    @property
     def error(self) -> Error | None:
         return self._decisions.error

@@ -265,6 +265,9 @@ class _Supervisor:
             raise ledger.failure
         if self._attempts.active and state.ended:
             follow_stragglers(self._store, run, self._attempts)
+        if state.ended and machine.handled_failures != run.meta.handled_failures:
+            run.meta.handled_failures = machine.handled_failures
+            self._runs.save_meta(run)
         run.state, run.outputs, run.error = state, machine.outputs, machine.error
         run.wake_at = self._wake_at() if state is RunState.WAITING else None
         entries = [*ledger.entries, RunChanged(time(), state)]

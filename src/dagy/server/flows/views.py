@@ -2,7 +2,6 @@
 
 import time
 from typing import Any
-from urllib.parse import quote
 
 from dagy.runs.deployments.programs import masked
 from dagy.server.access.tokens import Caller
@@ -14,6 +13,7 @@ from dagy.server.inspector.answers import source_by_suffix
 from dagy.server.models.flows import FlowDetails, FlowSummary
 from dagy.server.parts import ServerParts
 from dagy.server.run_views.documents import summary
+from dagy.server.webhooks import path_of
 from dagy.spec.document import to_document
 from dagy.store.run_meta import TRIAL
 
@@ -85,7 +85,7 @@ def _common(
         "environments": sorted(
             each.environment for each in server.store.deployments.find(org=org, flow=name, active=1)
         ),
-        "webhooks": sorted({f"/hooks/{org}/{quote(hook.environment)}/{quote(name)}" for hook in hooks}),
+        "webhooks": sorted(set(map(path_of, hooks))),
         "last_run": next(
             map(summary, server.store.runs.latest(org=org, flow=name, except_trigger=TRIAL, limit=1)), None
         ),

@@ -20,6 +20,7 @@ NodeState = Literal[
     "cancelled",
     "skipped",
 ]
+Decision = Literal["approved", "rejected"]
 
 
 class RunRequest(Body):
@@ -109,6 +110,9 @@ class RunSummary(Answer):
     error: Failure | None
     rerun_of: str | None
     called_by: str | None = Field(None, description="The run whose task started this one.")
+    started_by: str | None = Field(description="A token's name, or a local user. Null if a trigger did.")
+    interrupted: bool = Field(description="Its state is `running`, but the process that ran it has died.")
+    handled_failures: int = Field(description="Nodes and items that failed, and that it went on after.")
 
 
 class Waiting(Answer):
@@ -120,12 +124,29 @@ class Waiting(Answer):
     deadline: datetime | None
 
 
+class Approval(Waiting):
+    run_id: str
+    flow: str
+    environment: str | None
+    started_by: str | None
+    is_served: bool = Field(description="Whether this server has the code to carry the run on.")
+
+
+class RunAction(Answer):
+    at: datetime
+    action: Literal["approved", "rejected", "answered", "cancelled", "resumed"]
+    by: str
+    path: str | None
+
+
 class NodeTotals(Answer):
     """One node of the graph, over all its loop items."""
 
     state: NodeState
     counts: dict[str, int]
-    total: int
+    decisions: dict[Decision, int]
+    total: int = Field(description="The executions that have begun.")
+    planned: int | None = Field(description="With those that are to come; null while that is not known.")
     reused: int
     started_at: datetime | None
     finished_at: datetime | None
@@ -141,12 +162,20 @@ class RunDetails(RunSummary):
     waiting: list[Waiting]
     nodes: dict[str, NodeTotals]
     last_event_id: int
+    deployed_by: str | None
+    actions: list[RunAction] = Field(description="The latest 1,000, oldest first.")
+    is_served: bool = Field(description="Whether this server has the code to carry it on.")
+    is_due: bool = Field(description="It has work to do, and no process is doing it.")
+    is_stopping: bool = Field(description="It has been cancelled, and has not ended yet.")
+    still_running: list[str] = Field(description="Stopped nodes whose threads go on. It waits for them.")
 
 
 class NodeRecord(NodeOutcome):
     path: str
     node: str = Field(description="The path without its indexes.")
     reason: str | None
+    decision: Decision | None
+    answered_by: str | None
     error: Failure | None
     started_at: datetime | None
     finished_at: datetime | None
@@ -155,7 +184,7 @@ class NodeRecord(NodeOutcome):
 
 class Attempt(Answer):
     number: int
-    state: NodeState
+    state: NodeState | Literal["interrupted", "out_of_budget"]
     started_at: datetime | None
     finished_at: datetime | None
     error: Failure | None

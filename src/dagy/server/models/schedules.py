@@ -1,4 +1,4 @@
-"""Shapes of schedules and backfills."""
+"""Shapes of schedules, backfills and event triggers."""
 
 from datetime import datetime
 
@@ -20,6 +20,19 @@ class Schedule(Answer):
     paused: bool
     last_tick: datetime | None
     next_ticks: list[datetime]
+
+
+class EventTrigger(Answer):
+    """A webhook, which has `path` and `secret`, or a follower, which has `follows` and `states`."""
+
+    id: str
+    flow: str
+    environment: str
+    version: str
+    path: str | None
+    secret: str | None = Field(description="The name of the secret that signs its requests.")
+    follows: str | None
+    states: list[str]
 
 
 class SchedulePreview(Answer):

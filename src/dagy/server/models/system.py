@@ -56,6 +56,13 @@ class SecretValue(Body):
     value: str = Field(min_length=1, max_length=MAX_SECRET_CHARACTERS)
 
 
+class SecretUser(Answer):
+    secret: str
+    flow: str
+    node: str | None = Field(description="Null for a webhook or an output.")
+    environment: str | None = Field(description="Of the deployment that uses it; null for the flow's file.")
+
+
 class Secret(Answer):
     name: str
     updated_at: datetime

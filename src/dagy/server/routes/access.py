@@ -9,8 +9,18 @@ import dagy
 from dagy.server.access.gate import cookie_name
 from dagy.server.access.tokens import SESSION_SECONDS, Caller
 from dagy.server.errors import Refusal
+from dagy.server.inspector.needs import secret_uses
 from dagy.server.models.common import Page, page_of
-from dagy.server.models.system import Identity, NewToken, Secret, SecretValue, SignIn, Token, TokenRequest
+from dagy.server.models.system import (
+    Identity,
+    NewToken,
+    Secret,
+    SecretUser,
+    SecretValue,
+    SignIn,
+    Token,
+    TokenRequest,
+)
 from dagy.server.routes.dependencies import Admin, Editor, Server, Viewer
 
 router = APIRouter(tags=["access"])
@@ -70,6 +80,22 @@ def list_secrets(caller: Viewer, server: Server) -> Page[Secret]:
     """Names only: no route gives a value back."""
     names = server.store.secrets.names(caller.org)
     return page_of(Secret.model_validate({"name": name, "updated_at": at}) for name, at in names.items())
+
+
+@router.get("/secret-uses")
+def list_secret_uses(caller: Viewer, server: Server) -> Page[SecretUser]:
+    """Where flow files and active deployments name a secret. What code reads by itself is not seen."""
+    org = caller.org
+    users = [(name, None, flow.report.secret_uses) for name, flow in server.flows.all(org).items()]
+    deployed = [
+        (version.flow, version.environment, secret_uses(server.deployments.program(version.id).spec))
+        for version in server.store.deployments.find(org=org, active=1)
+    ]
+    return page_of(
+        SecretUser(secret=use.name, flow=flow, node=use.node, environment=environment)
+        for flow, environment, uses in (*users, *deployed)
+        for use in uses
+    )
 
 
 @router.put("/secrets/{name}", status_code=204)

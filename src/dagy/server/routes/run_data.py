@@ -6,11 +6,12 @@ from fastapi import APIRouter, Depends, Header, Query
 from starlette.responses import Response, StreamingResponse
 
 from dagy.server.models.common import Page
-from dagy.server.models.runs import Logs, NodeDetails, NodeRecord, NodeState, Preview, RunDetails
+from dagy.server.models.runs import Decision, Logs, NodeDetails, NodeRecord, NodeState, Preview, RunDetails
 from dagy.server.routes.dependencies import Limit, Offset, Server, Viewer
 from dagy.server.run_views import events as run_events
 from dagy.server.run_views.documents import Side
-from dagy.server.run_views.downloads import Format, download
+from dagy.server.run_views.downloads import Format, attachment, download
+from dagy.server.run_views.logs import log_lines, log_page, log_text
 from dagy.store.runs import RunRow
 from dagy.values.jsonform import preview
 
@@ -26,6 +27,7 @@ def _run(caller: Viewer, server: Server, run_id: str) -> RunRow:
 
 
 Run = Annotated[RunRow, Depends(_run)]
+Search = Annotated[str, Query(max_length=1000, description="Only lines that hold this, in any case.")]
 ValuePath = Annotated[
     str | None, Query(description="A node path. Without one: the run's outputs or parameters.")
 ]
@@ -43,7 +45,7 @@ def list_run_nodes(
     server: Server,
     node: Annotated[str | None, Query(description="Only executions of this path without indexes.")] = None,
     prefix: str = "",
-    state: NodeState | None = None,
+    state: NodeState | Decision | None = None,
     limit: Limit = 200,
     offset: Offset = 0,
 ) -> Page[NodeRecord]:
@@ -57,9 +59,21 @@ def get_run_node(run: Run, server: Server, path: str) -> NodeDetails:
 
 @router.get("/logs")
 def get_run_logs(
-    run: Run, server: Server, path: str | None = None, after: Offset = 0, limit: Limit = 500
+    run: Run,
+    server: Server,
+    path: str | None = None,
+    search: Search = "",
+    after: Offset = 0,
+    limit: Limit = 500,
 ) -> Logs:
-    return run_events.logs(server.store.runs, run, path, after, limit)
+    return log_page(log_lines(server.store.runs, run, path, search, after), limit)
+
+
+@router.get("/logs/download", response_class=Response, responses=_ANY_FILE)
+def download_run_logs(run: Run, server: Server, path: str | None = None, search: Search = "") -> Response:
+    """Every line, as text."""
+    text = log_text(log_lines(server.store.runs, run, path, search, 0))
+    return attachment(text, f"{run.flow}.{run.id}", "log", "text/plain")
 
 
 @router.get("/events", response_class=Response, responses=_EVENTS)
@@ -78,10 +92,16 @@ async def stream_run_events(
 
 @router.get("/preview")
 def preview_value(
-    run: Run, server: Server, port: str, path: ValuePath = None, side: Side = "output", rows: Limit = 20
+    run: Run,
+    server: Server,
+    port: str,
+    path: ValuePath = None,
+    side: Side = "output",
+    rows: Limit = 20,
+    columns: Limit = 100,
 ) -> Preview:
     value = server.views.value(run, path, side, port)
-    return Preview(preview=preview(value, rows, max(rows, 20) * _CHARACTERS_PER_ROW))
+    return Preview(preview=preview(value, rows, max(rows, 20) * _CHARACTERS_PER_ROW, columns))
 
 
 @router.get("/download", response_class=Response, responses=_ANY_FILE)

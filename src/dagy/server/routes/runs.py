@@ -14,6 +14,7 @@ from starlette.responses import Response
 from dagy.server.limits import MAX_WAIT_SECONDS
 from dagy.server.models.common import AnyCase, Page, page_of
 from dagy.server.models.runs import (
+    Approval,
     RerunRequest,
     RerunStep,
     ResumeRequest,
@@ -115,6 +116,19 @@ def list_runs(
     start, end = (at and at.replace(tzinfo=at.tzinfo or UTC).timestamp() for at in (since, until))
     wanted = {"flow": flow, "state": state, "trigger": trigger, "environment": environment}
     return server.views.page(limit, offset, org=caller.org, id_start=run_id, since=start, until=end, **wanted)
+
+
+@router.get("/approvals")
+def list_approvals(
+    caller: Viewer,
+    server: Server,
+    flow: str | None = None,
+    run_id: str | None = None,
+    limit: Limit = 50,
+    offset: Offset = 0,
+) -> Page[Approval]:
+    """Those that wait for an answer, in every run. Oldest first."""
+    return server.views.inbox.page(caller.org, flow, run_id, limit, offset)
 
 
 @router.get("/runs/{run_id}")

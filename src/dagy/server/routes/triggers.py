@@ -16,7 +16,13 @@ from dagy.server import webhooks
 from dagy.server.errors import Refusal
 from dagy.server.models.common import Page, moment, page_of
 from dagy.server.models.runs import RunReceipt
-from dagy.server.models.schedules import BackfilledTick, BackfillRequest, Schedule, SchedulePreview
+from dagy.server.models.schedules import (
+    BackfilledTick,
+    BackfillRequest,
+    EventTrigger,
+    Schedule,
+    SchedulePreview,
+)
 from dagy.server.routes.dependencies import Editor, Runner, Server, Viewer
 from dagy.spec.literals import write_data
 from dagy.spec.model_errors import faults_of
@@ -72,6 +78,25 @@ def backfill_schedule(
     return page_of(BackfilledTick(**tick._asdict()) for tick in ticks)
 
 
+@router.get("/event-triggers")
+def list_event_triggers(caller: Viewer, server: Server) -> Page[EventTrigger]:
+    """The webhooks that are in force, and the flows that start on the end of another's run."""
+    return page_of(
+        EventTrigger(
+            id=trigger.id,
+            flow=trigger.flow,
+            environment=trigger.environment,
+            version=_version(server, trigger),
+            path=webhooks.path_of(trigger) if trigger.event.webhook else None,
+            secret=trigger.event.webhook.secret if trigger.event.webhook else None,
+            follows=trigger.event.flow,
+            states=list(trigger.event.states) if trigger.event.flow else [],
+        )
+        for trigger in find_triggers(server.store, org=caller.org)
+        if trigger.kind != "schedule"
+    )
+
+
 @router.post("/hooks/{org}/{environment}/{flow}", status_code=202)
 async def receive_webhook(
     request: Request, server: Server, org: str, environment: str, flow: str
@@ -94,13 +119,18 @@ def _next_ticks(schedule: ScheduleTrigger) -> list[datetime]:
     return list(islice(crons.ticks_after(schedule.cron, schedule.timezone, datetime.now(UTC)), _TICKS_SHOWN))
 
 
+def _version(server: Server, trigger: Trigger) -> str:
+    """Empty if a worker holds the flow."""
+    return (trigger.deployment and server.deployments.program(trigger.deployment).origin.version) or ""
+
+
 def _described(server: Server, trigger: Trigger) -> Schedule:
     return Schedule(
         **trigger.schedule.model_dump(include={"cron", "timezone", "catch_up", "overlap"}),
         id=trigger.id,
         flow=trigger.flow,
         environment=trigger.environment,
-        version=(trigger.deployment and server.deployments.program(trigger.deployment).origin.version) or "",
+        version=_version(server, trigger),
         params=write_data(trigger.params),
         paused=bool(trigger.paused),
         last_tick=moment(trigger.last_tick),

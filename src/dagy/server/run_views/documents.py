@@ -1,8 +1,9 @@
 """What the API says of runs, read from their rows and journals. It imports and unpickles nothing."""
 
 import threading
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -11,40 +12,34 @@ from typing import Any, Final, Literal
 from dagy.engine.history import History, NodeHistory
 from dagy.engine.paths import address_of
 from dagy.engine.plan.definitions import recorded_flow
-from dagy.errors import DagyError
 from dagy.nodes.execution import NodeState
-from dagy.nodes.prices import total_cost
 from dagy.runs.views import node_histories, run_document
 from dagy.server.errors import Refusal
 from dagy.server.limits import MAX_PAGE
-from dagy.server.models.common import Page, moment
+from dagy.server.models.common import Document, Page, moment
 from dagy.server.models.runs import (
     Attempt,
     NodeDetails,
     NodeRecord,
-    NodeTotals,
+    RunAction,
     RunDetails,
     RunDocument,
     RunSummary,
-    Usage,
-    Waiting,
 )
 from dagy.server.run_views.outlines import outlined, restored
+from dagy.server.run_views.previews import Previews
+from dagy.server.run_views.totals import Totals, decision_of, executions, usage_of
+from dagy.server.run_views.waits import Inbox, describe_wait, open_waits
 from dagy.spec.document import to_document
+from dagy.spec.model import FlowSpec
 from dagy.spec.problems import suggest
-from dagy.store.runs import RunRow
+from dagy.store.runs import RunRow, RunState
 from dagy.store.store import Store
-from dagy.values.codec import has_blobs
-from dagy.values.jsonform import preview, to_text
 
 Side = Literal["input", "output"]
 
 _FOLLOWED_RUNS: Final = 16
-# A node with several executions shows the first of these states that any of them is in.
-_PRECEDENCE: Final = (
-    "running", "retrying", "waiting", "queued", "failed",
-    "timed_out", "cancelled", "completed", "skipped", "pending",
-)  # fmt: skip
+_ATTEMPT_STATES: Final = {None: "interrupted", "budget": "out_of_budget", "retrying": "failed"}
 
 
 @dataclass
@@ -71,16 +66,20 @@ def summary(run: RunRow) -> RunSummary:
             "error": run.error,
             "rerun_of": run.parent,
             "called_by": next(iter(run.meta.called_by), None),
+            "started_by": run.meta.started_by,
+            "interrupted": run.state is RunState.RUNNING and not run.has_live_owner,
+            "handled_failures": run.meta.handled_failures,
         }
     )
 
 
 class RunViews:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, is_served: Callable[[RunRow], bool]) -> None:
+        self._store, self._is_served = store, is_served
         # A console asks again and again while a run goes on, so only the journal's new part is read.
         self._followed = lru_cache(maxsize=_FOLLOWED_RUNS)(lambda num: _Followed())
-        self._large_preview = lru_cache(maxsize=256)(self._preview)
+        self._previews = Previews(store)
+        self.inbox = Inbox(store, self._previews, is_served)
 
     def page(self, limit: int, offset: int, **wanted: Any) -> Page[RunSummary]:
         runs = self._store.runs.latest(limit=limit, offset=offset, **wanted)
@@ -98,43 +97,52 @@ class RunViews:
             return any(past.wait and past.wait.kind == "timer" for past in followed.history.nodes.values())
 
     def details(self, run: RunRow) -> RunDetails:
-        answered = self._store.runs.answers(run)
+        store, spec = self._store, recorded_flow(self._store, run, masked=True)
+        versions = store.deployments.find(id=run.meta.deployment) if run.meta.deployment else []
         with self._following(run) as followed:
             history = followed.history
-            waits = [
-                (path, past)
-                for path, past in history.nodes.items()
-                if past.wait and past.state is NodeState.WAITING and (path, past.attempts) not in answered
-            ]
-            unmentioned = {
-                path: past
-                for path, past in node_histories(self._store, run, History()).items()
-                if path not in history.nodes
-            }
-            nodes = {address: _totals(history.nodes, paths) for address, paths in followed.by_address.items()}
+            unmentioned = node_histories(store, run, History())
+            before = Totals(spec, unmentioned, {path: [path] for path in unmentioned})
+            totals = Totals(spec, history.nodes, followed.by_address)
+            nodes = {address: totals.of(address) for address in followed.by_address}
+            waits = open_waits(store, run, history)[:MAX_PAGE]
             return RunDetails(
                 **dict(summary(run)),
-                document=to_document(recorded_flow(self._store, run, masked=True)),
-                params=self._previews(run, run.params),
-                outputs=self._previews(run, run.outputs),
-                usage=_usage([history]),
-                reruns=self._store.runs.reruns(run),
-                waiting=[self._waiting(run, path, past) for path, past in waits[:MAX_PAGE]],
-                nodes={path: _totals(unmentioned, [path]) for path in unmentioned} | nodes,
+                document=_with_subflows(spec),
+                params=self._previews.of(run, run.params),
+                outputs=self._previews.of(run, run.outputs),
+                usage=usage_of([history]),
+                reruns=store.runs.reruns(run),
+                waiting=[describe_wait(self._previews, run, path, past) for path, past in waits],
+                nodes={path: nodes.get(path) or before.of(path) for path in unmentioned} | nodes,
                 last_event_id=history.entries,
+                deployed_by=next((version.created_by for version in versions), None),
+                actions=[RunAction(**action._asdict()) for action in store.runs.actions(run)[-MAX_PAGE:]],
+                is_served=self._is_served(run),
+                is_due=_is_due(run),
+                is_stopping=run.cancel_requested and not run.state.ended,
+                still_running=store.stragglers.of(run),
             )
 
     def records(
         self, run: RunRow, node: str | None, prefix: str, state: str | None, limit: int, offset: int
     ) -> Page[NodeRecord]:
+        """`state` may also be an approval's decision."""
+        describer = _Describer(self._store, run)
         with self._following(run) as followed:
             histories = followed.history.nodes
-            paths = histories if node is None else _executions(followed.by_address.get(node, []))
+            paths = histories if node is None else executions(followed.by_address.get(node, []))
             chosen = [
-                path for path in paths if path.startswith(prefix) and state in (None, histories[path].state)
+                path
+                for path in paths
+                if path.startswith(prefix)
+                and (
+                    state in (None, histories[path].state)
+                    or state == describer.decision(path, histories[path])
+                )
             ]
             page = [
-                NodeRecord.model_validate(_record(path, histories[path]))
+                NodeRecord.model_validate(describer.record(path, histories[path]))
                 for path in chosen[offset : offset + limit]
             ]
             return Page(items=page, total=len(chosen))
@@ -142,15 +150,14 @@ class RunViews:
     def node(self, run: RunRow, path: str) -> NodeDetails:
         with self._following(run) as followed:
             past = _trace(followed.history, path)
+            is_waiting = past.wait and past.state is NodeState.WAITING
             return NodeDetails.model_validate(
-                _record(path, past)
+                _Describer(self._store, run).record(path, past)
                 | {
-                    "inputs": self._previews(run, past.inputs or {}),
-                    "outputs": self._previews(run, past.outputs or {}),
-                    "history": _attempts(past),
-                    "waiting": self._waiting(run, path, past)
-                    if past.wait and past.state is NodeState.WAITING
-                    else None,
+                    "inputs": self._previews.of(run, past.inputs or {}),
+                    "outputs": self._previews.of(run, past.outputs or {}),
+                    "history": _attempts(past, run.has_live_owner),
+                    "waiting": describe_wait(self._previews, run, path, past) if is_waiting else None,
                 }
             )
 
@@ -179,33 +186,6 @@ class RunViews:
             followed.indexed = len(history.nodes)
             yield followed
 
-    def _previews(self, run: RunRow, values: Mapping[str, bytes]) -> dict[str, Any]:
-        shown = {}
-        for name, value in values.items():
-            try:
-                data = restored(value, self._store.runs, run)
-                shown[name] = self._large_preview(data) if has_blobs(data) else self._preview(data)
-            except DagyError as error:  # One value that is gone must not hide the rest of the run.
-                shown[name] = f"… {error}"
-        return shown
-
-    def _preview(self, data: bytes) -> Any:
-        return preview(self._store.codec().view(data))
-
-    def _waiting(self, run: RunRow, path: str, past: NodeHistory) -> Waiting:
-        assert past.wait is not None
-        shown, message = self._previews(run, {"": past.wait.details})[""], None
-        if past.wait.kind == "approval" and isinstance(shown, dict):
-            message, shown = shown.get("message"), shown.get("input")
-        return Waiting(
-            path=path,
-            kind=past.wait.kind,
-            message=None if message is None else to_text(message),
-            input=shown,
-            since=moment(past.started_at),
-            deadline=moment(past.wait.until),
-        )
-
 
 def _trace(history: History, path: str) -> NodeHistory:
     if path not in history.nodes:
@@ -213,62 +193,64 @@ def _trace(history: History, path: str) -> NodeHistory:
     return history.nodes[path]
 
 
-def _executions(paths: list[str]) -> list[str]:
-    """A map has a path of its own beside those of its items."""
-    return [path for path in paths if path.endswith("]")] or paths
+def _is_due(run: RunRow) -> bool:
+    if run.state is RunState.RUNNING:
+        return not run.has_live_owner
+    if run.wake_at is None:
+        return run.state is RunState.QUEUED
+    return not run.state.ended and run.wake_at <= time.time()
 
 
-def _totals(histories: Mapping[str, NodeHistory], paths: list[str]) -> NodeTotals:
-    every = [histories[path] for path in paths]
-    executions = [histories[path] for path in _executions(paths)]
-    states = {histories[path].state for path in paths if not path.endswith("]")} or {t.state for t in every}
-    counts = Counter(past.state for past in executions)
-    ends = [past.ended_at for past in every]
-    return NodeTotals.model_validate(
-        {
-            "state": next(state for state in _PRECEDENCE if state in states),
-            "counts": {state.value: count for state, count in counts.items()},
-            "total": len(executions),
-            "reused": sum(past.reused for past in executions),
-            "started_at": moment(min(filter(None, (past.started_at for past in every)), default=None)),
-            "finished_at": None if None in ends else moment(max(filter(None, ends))),
-            "usage": _usage(every),
+def _with_subflows(spec: FlowSpec) -> Document:
+    """A sub-flow is written out in place of its file's name, since the run has its nodes."""
+    for node in [node for _, node, _ in spec.walk() if node.flow and "path" in node.config]:
+        del node.config["path"]
+        spec.ui = {}  # Its positions leave no room for them.
+    return to_document(spec)
+
+
+class _Describer:
+    """Makes the records of one run's node paths."""
+
+    def __init__(self, store: Store, run: RunRow) -> None:
+        nodes = recorded_flow(store, run, masked=True).walk()
+        self._approvals = {address for address, node, _ in nodes if node.type == "approval"}
+        self._answers = {action.path: action for action in store.runs.actions(run)}
+
+    def decision(self, path: str, past: NodeHistory) -> str | None:
+        """An answer counts from when it is given, before the run has taken it."""
+        if (answer := self._answers.get(path)) and answer.action != "answered":
+            return answer.action
+        return decision_of(past) if self._approvals and address_of(path) in self._approvals else None
+
+    def record(self, path: str, past: NodeHistory) -> dict[str, Any]:
+        return {
+            "path": path,
+            "node": address_of(path),
+            "state": past.state.value,
+            "attempts": past.attempts,
+            "reused": past.reused,
+            "reason": past.reason,
+            "decision": self.decision(path, past),
+            "answered_by": answer.by if (answer := self._answers.get(path)) else None,
+            "error": past.error,
+            "started_at": moment(past.started_at),
+            "finished_at": moment(past.ended_at),
+            "usage": usage_of([past]),
         }
-    )
 
 
-def _usage(histories: Sequence[NodeHistory | History]) -> Usage:
-    return Usage(
-        input_tokens=sum(past.input_tokens for past in histories),
-        output_tokens=sum(past.output_tokens for past in histories),
-        cost_usd=total_cost(past.cost_usd for past in histories),
-    )
-
-
-def _record(path: str, past: NodeHistory) -> dict[str, Any]:
-    return {
-        "path": path,
-        "node": address_of(path),
-        "state": past.state.value,
-        "attempts": past.attempts,
-        "reused": past.reused,
-        "reason": past.reason,
-        "error": past.error,
-        "started_at": moment(past.started_at),
-        "finished_at": moment(past.ended_at),
-        "usage": _usage([past]),
-    }
-
-
-def _attempts(past: NodeHistory) -> list[Attempt]:
+def _attempts(past: NodeHistory, has_owner: bool) -> list[Attempt]:
+    """One with no outcome was cut short with its process, unless it is still under way."""
     tries = past.tries or []
+    goes_on = past.wait is not None or (past.state is NodeState.RUNNING and has_owner)
     return [
         Attempt.model_validate(
             {
                 "number": each.number,
                 "state": past.state.value
-                if each is tries[-1] and past.state is not NodeState.RETRYING
-                else ("failed" if each.error else "cancelled"),
+                if each is tries[-1] and each.outcome is None and goes_on
+                else _ATTEMPT_STATES.get(each.outcome, each.outcome),
                 "started_at": moment(each.started_at),
                 "finished_at": moment(each.ended_at),
                 "error": each.error,

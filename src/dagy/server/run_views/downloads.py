@@ -9,15 +9,17 @@ from typing import Any, Final, Literal
 
 from starlette.responses import Response, StreamingResponse
 
+from dagy.errors import PermanentError
 from dagy.server.errors import Refusal
 from dagy.values.jsonform import to_json, to_text
 from dagy.values.tables import is_table, to_arrow, to_rows
 
-Format = Literal["json", "csv", "parquet"]
+Format = Literal["json", "csv", "parquet", "xlsx"]
 
 _ROWS_AT_ONCE: Final = 5_000
 _FORMULA_STARTS: Final = ("=", "+", "-", "@", "\t", "\r")
 _CHUNK_BYTES: Final = 1 << 20
+_WORKBOOK: Final = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
 
 
 def download(value: Any, name: str, form: Format | None) -> Response:
@@ -37,8 +39,14 @@ def download(value: Any, name: str, form: Format | None) -> Response:
             "application/vnd.apache.parquet",
             _chunks(_parquet(to_arrow(value))),
         )
+    elif form == "xlsx":
+        suffix, kind, content = "xlsx", _WORKBOOK, _chunks(_workbook(to_arrow(value)))
     else:
         suffix, kind, content = "csv", "text/csv", _csv(to_arrow(value))
+    return attachment(content, name, suffix, kind)
+
+
+def attachment(content: Iterable[bytes | memoryview | str], name: str, suffix: str, kind: str) -> Response:
     file = re.sub(r"[^A-Za-z0-9_.-]+", "_", name)[-100:]
     disposition = {"Content-Disposition": f'attachment; filename="{file}.{suffix}"'}
     return StreamingResponse(content, media_type=kind, headers=disposition)
@@ -77,6 +85,17 @@ def _cell(value: Any) -> str:
     if isinstance(value, str) and value.startswith(_FORMULA_STARTS):
         return f"'{value}"  # or a spreadsheet would run it
     return "" if value is None else to_text(value)
+
+
+def _workbook(table: Any) -> bytes:
+    from dagy.formats.sheet_writing import write_sheet
+
+    file = io.BytesIO()
+    try:
+        write_sheet(table, "Sheet1", file)
+    except PermanentError as error:
+        raise Refusal(422, f"A workbook cannot hold this table: {error}", field="format") from None
+    return file.getvalue()
 
 
 def _parquet(table: Any) -> bytes:

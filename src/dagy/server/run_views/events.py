@@ -1,4 +1,4 @@
-"""A run's journal as log lines and as server-sent events. An id is an entry's place in it."""
+"""A run's journal as server-sent events. An id is an entry's place in it."""
 
 import json
 import time
@@ -7,52 +7,17 @@ from typing import Any, Final
 
 from starlette.concurrency import iterate_in_threadpool, run_in_threadpool
 
-from dagy.engine.paths import address_of
 from dagy.runs.events import Event, event_of
-from dagy.server.models.common import moment
-from dagy.server.models.runs import LogLine, Logs
 from dagy.server.run_views.listeners import RunListeners
 from dagy.store.database import StoreError
-from dagy.store.journal import (
-    Logged,
-)
-from dagy.store.run_reader import RunReader
 from dagy.store.runs import RunRow, RunState
 from dagy.store.store import Store
 from dagy.values.jsonform import to_json
 
 _BATCH_CHARACTERS: Final = 128 << 10
-_PAGE_CHARACTERS: Final = 2 << 20  # of log lines
 _BUSY_POLL_SECONDS: Final = 0.1
 _IDLE_POLL_SECONDS: Final = 0.5
 _KEEP_ALIVE_SECONDS: Final = 15
-
-
-def logs(runs: RunReader, run: RunRow, path: str | None, after: int, limit: int) -> Logs:
-    """`path` takes in all that is inside it, and without indexes all its executions."""
-    inside = (f"{path}/", f"{path}[")
-    lines = (
-        LogLine.model_validate(
-            {
-                "id": number,
-                "at": moment(line.at),
-                "path": line.path,
-                "level": line.level,
-                "message": line.message,
-            }
-        )
-        for number, line in enumerate(runs.read(run, after), after + 1)
-        if isinstance(line, Logged)
-        and (path in (None, line.path, address_of(line.path)) or line.path.startswith(inside))
-    )
-    found: list[LogLine] = []
-    room = _PAGE_CHARACTERS
-    for line in lines:
-        if len(found) == limit or room <= 0:
-            return Logs(items=found, next=found[-1].id)
-        found.append(line)
-        room -= len(line.message)
-    return Logs(items=found, next=None)
 
 
 async def stream(store: Store, listeners: RunListeners, run_id: str, after: int) -> AsyncIterator[str]:
