@@ -237,7 +237,7 @@ def test_a_map_counts_the_items_that_it_has_not_opened_and_those_that_failed(api
           each:
             type: loop
             for_each: [1, 2, 3]
-            sequential: true
+            break_if: ${{ index > 5 }}
             nodes: {gate: {type: approval}, inner: {type: approval, for_each: [1, 2]}}
     """
 
