@@ -154,3 +154,18 @@ def test_a_variable_that_held_several_flows_does_not_mix_them_up(dagy, project):
     project.write("made.py", f"{FACTORY}\n{runs}assert dagy.rerun('run1').outputs['result'] == 1\n")
     subprocess.run([sys.executable, "made.py"], check=True)
     assert dagy("rerun", "run2", "--json").json["outputs"] == {"result": 2}
+
+
+def test_only_failed_keeps_what_has_finished(dagy, project):
+    project.write("costly.py", COSTLY.replace("return sum(xs)", "return 1 / 0"))
+    assert dagy("run", "costly.py", "-p", "n=3").code == 1
+    project.write("costly.py", COSTLY.replace("    return x", "    return -x"))
+
+    assert "--only-failed  # do it" in dagy("rerun", "--only-failed", "--dry-run").out
+    assert dagy("rerun", "--only-failed", "--json").json["outputs"] == {"result": 3}
+
+
+def test_a_flow_of_built_in_nodes_alone_records_what_it_wrote(project):
+    node = "{type: file_write, config: {path: a.json}, inputs: {data_in: [1]}}"
+    project.write("plain.yaml", f"name: plain\nnodes:\n  save: {node}\n")
+    subprocess.run([sys.executable, "-m", "dagy", "run", "plain.yaml"], check=True)

@@ -20,6 +20,7 @@ import dagy
 from dagy.spec.importing import modules
 
 PROJECTS = sorted((Path(__file__).parent / "projects").iterdir())
+PARAMS = {"customer": "ann"}  # A rerun keeps those of the first run, whatever their defaults are now.
 OPERATORS = {ast.Add: ast.Sub, ast.Sub: ast.Add, ast.Mult: ast.Add, ast.Gt: ast.Lt, ast.Is: ast.IsNot}
 UNRELATED = [
     "def unrelated_@(x):\n    return x + @",
@@ -39,7 +40,7 @@ class Sample:
             project, scratch / project.name, ignore=shutil.ignore_patterns("__pyc*")
         )
         self.flow = next(self.folder.glob("flow.*"))
-        self.store, self.params = scratch / f"{project.name}-store" / "dagy.db", {}
+        self.store, self.params = scratch / f"{project.name}-store" / "dagy.db", PARAMS
         self.scratch = scratch
         self.first = self.outcome(lambda: dagy.run(self.flow, store=self.store, run_id="first"))
         assert self.first[0] == "completed", dagy.get_run("first", store=self.store).error
@@ -73,7 +74,7 @@ class Sample:
     def edited(self):
         with mock.patch.dict(os.environ):
             yield
-        self.params = {}
+        self.params = PARAMS
         for file in self.folder.rglob("*"):
             if file.is_file() and file not in self.files:
                 file.unlink()

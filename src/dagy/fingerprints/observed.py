@@ -108,7 +108,7 @@ def loaded_modules(mirror: str = "") -> bytes:
     """Packed as one use. `mirror` is the folder that holds this process's copies under their full paths."""
     global _last
     current = dict(loads)
-    if _last[0] != list(current.values()):
+    if not _last[1] or _last[0] != list(current.values()):
         modules = {
             file.removeprefix(mirror): (short_digest(load.text), file in imported_in_attempts, load.reads())
             for file, load in current.items()

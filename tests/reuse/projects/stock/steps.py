@@ -52,7 +52,10 @@ def price(row):
 
 def report(prices):
     done = subprocess.run(
-        ["sh", "report.sh", *map(str, prices)], cwd=dagy.context().folder, stdout=subprocess.PIPE
+        ["sh", "report.sh", *map(str, prices)],
+        cwd=dagy.context().folder,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
     )
     return done.stdout.decode()
 
