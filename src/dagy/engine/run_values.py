@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, NoReturn
 
 from dagy.executors.arguments import Argument, Secrets, encoded, realize
+from dagy.structs import dataclass
 from dagy.values.codec import Codec
 
 

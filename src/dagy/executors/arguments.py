@@ -6,11 +6,11 @@ A secret is looked up only at that point, and a large value need not pass throug
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from dagy.nodes.exceptions import MissingSecret
 from dagy.spec.expressions.templates import DEAD, Expression
+from dagy.structs import dataclass
 from dagy.values.codec import Codec
 
 

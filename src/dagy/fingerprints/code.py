@@ -4,7 +4,6 @@ import hashlib
 import os
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -18,6 +17,7 @@ from dagy.fingerprints.slices import Slice, locate
 from dagy.fingerprints.statements import statements_of
 from dagy.fingerprints.uses import short_digest
 from dagy.forks import ForkSafeLock
+from dagy.structs import dataclass
 
 _INLINE = "<inline code>"
 

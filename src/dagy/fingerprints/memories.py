@@ -4,7 +4,7 @@ Only the first attempt to call such a function is seen to read. The later ones r
 """
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property, lru_cache
 from types import CodeType, FrameType
 
@@ -12,6 +12,7 @@ from dagy.fingerprints.bytecode import Effect, VariableKind, analyse
 from dagy.fingerprints.loads import Load, loads
 from dagy.fingerprints.mutation import CONSTRUCTORS, UNSET, attribute
 from dagy.fingerprints.uses import REMEMBERED, Use, digest_of
+from dagy.structs import dataclass
 
 _MOST_READS = 64  # for one function. One that reads more has a file for each item, which reads it itself.
 

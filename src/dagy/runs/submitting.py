@@ -5,7 +5,6 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 
 from dagy.runs.drafts import Draft, store_run
 from dagy.runs.errors import QueueFull, Refused
@@ -13,6 +12,7 @@ from dagy.runs.listeners import tell_workers
 from dagy.store.database import repeatable
 from dagy.store.runs import RunRow, RunState
 from dagy.store.store import Store
+from dagy.structs import dataclass
 
 
 def set_turn(run: RunRow, priority: int, delay_seconds: float) -> None:

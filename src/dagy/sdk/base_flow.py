@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any, Self
 
 from dagy.engine.plan.model import Plan
@@ -16,6 +15,7 @@ from dagy.sdk.options import FlowOptions
 from dagy.sdk.staleness import reads_outside
 from dagy.sdk.tasks import Task
 from dagy.spec.model import FlowSpec
+from dagy.structs import dataclass
 
 
 class _Stamp:

@@ -10,7 +10,6 @@ import base64
 import json
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from pathlib import Path
@@ -19,6 +18,7 @@ from typing import Any, Final
 from dagy.spec.limits import MAX_INTEGER_DIGITS
 from dagy.spec.model import Verbatim
 from dagy.spec.problems import shown, suggest
+from dagy.structs import dataclass
 
 OPEN: Final = "${{"
 TAG: Final = "$dagy"

@@ -9,12 +9,12 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from dagy.store.database import StoreError
 from dagy.store.folders import write_new
+from dagy.structs import dataclass
 from dagy.values.wire import LostValue
 
 DELTA = ".delta"  # ends the name of a blob that is kept as a difference: see `run_blobs.py`

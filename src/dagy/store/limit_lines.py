@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Final, NamedTuple
 
 from dagy.store.database import Database, repeatable
 from dagy.store.run_reader import select_runs
 from dagy.store.runs import RunRow, lease_seconds
+from dagy.structs import dataclass
 
 CONCURRENCY: Final = "concurrency"
 RATE: Final = "rate"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-import socket
+import platform
 import sys
 import time
 from functools import cache
@@ -16,7 +16,7 @@ held: set[tuple[str, int]] = set()
 def _machine() -> str:
     # Containers on one host can share a name without sharing their process ids.
     namespace = "/proc/self/ns/pid"
-    return f"{socket.gethostname()}:{os.stat(namespace).st_ino if os.path.exists(namespace) else ''}"
+    return f"{platform.node()}:{os.stat(namespace).st_ino if os.path.exists(namespace) else ''}"
 
 
 @cache

@@ -6,12 +6,12 @@ import hashlib
 import os
 import re
 import time
-from dataclasses import dataclass
 from pathlib import Path
 
 from dagy.errors import DagyError
 from dagy.store.database import Database, StoreError, repeatable
 from dagy.store.folders import make_private, write_new
+from dagy.structs import dataclass
 from dagy.values.secrecy import Cipher
 
 _PREFIX = "DAGY_SECRET_"

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any, Protocol
 
 from dagy.engine.run_values import RunValues
 from dagy.executors.arguments import Argument, Computed, Converted, Fields, Items, Secret
 from dagy.spec.expressions.templates import Expression
+from dagy.structs import dataclass
 from dagy.values.codec import NULL, pack
 
 Outputs = Mapping[str, bytes]

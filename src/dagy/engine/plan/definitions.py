@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from dagy.nodes.metadata import ConfigFieldType
@@ -12,6 +12,7 @@ from dagy.spec.model import FlowSpec, Verbatim
 from dagy.spec.ports import node_class
 from dagy.store.runs import RunRow
 from dagy.store.store import Store
+from dagy.structs import dataclass
 
 
 @dataclass(frozen=True, slots=True)

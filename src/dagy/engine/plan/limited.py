@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from dagy.engine.plan.bindings import Binding, Outputs, Readable, constant
 from dagy.engine.plan.model import Limited
 from dagy.engine.plan.names import Level
@@ -13,6 +11,7 @@ from dagy.spec.literals import unwrap
 from dagy.spec.model import UNSET, FlowSpec, NodeSpec
 from dagy.spec.problems import InvalidFlow, Problem
 from dagy.spec.shared_limits import BadLimit, limits_in
+from dagy.structs import dataclass
 from dagy.values.codec import NULL
 
 

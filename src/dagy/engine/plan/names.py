@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from dagy.engine.plan import bindings
@@ -11,6 +11,7 @@ from dagy.engine.plan.model import After, Block, PlanNode
 from dagy.spec.expressions.templates import Constant, Edge, Expression, ListOf, Reference, Template, parse
 from dagy.spec.model import UNSET, FlowSpec
 from dagy.spec.ports import ANY_PORT, Port, Ports, param_port
+from dagy.structs import dataclass
 
 
 @dataclass(slots=True, eq=False)

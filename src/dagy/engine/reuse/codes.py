@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -16,6 +15,7 @@ from dagy.fingerprints.code import Code, Fingerprints
 from dagy.fingerprints.outline import released_fingerprint, unwrapped
 from dagy.fingerprints.slices import roots_of
 from dagy.fingerprints.uses import NAMED, UNKNOWN, Use, pack_uses, short_digest
+from dagy.structs import dataclass
 from dagy.values.classes import module_name
 
 

@@ -6,7 +6,6 @@ import math
 import threading
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from hashlib import blake2b
 from time import monotonic, time
@@ -26,6 +25,7 @@ from dagy.store.limit_lines import CONCURRENCY, RATE, pool_name
 from dagy.store.limits import Place, Request
 from dagy.store.runs import RunRow, RunState
 from dagy.store.store import Store
+from dagy.structs import dataclass
 from dagy.values.jsonform import to_text
 
 WHOLE_RUN: Final = ""  # its path

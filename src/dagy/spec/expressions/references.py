@@ -1,8 +1,9 @@
 """What an expression reads from outside itself."""
 
-from dataclasses import dataclass
 from enum import Enum
 from typing import Any, Final
+
+from dagy.structs import dataclass
 
 CONSTANTS: Final[dict[str, Any]] = {
     "true": True,

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Final, TypeAlias
 
@@ -16,6 +15,7 @@ from dagy.spec.expressions.references import CONSTANTS, DEAD, KEYWORDS, LETTER, 
 from dagy.spec.limits import MAX_EXPRESSION_CHARACTERS
 from dagy.spec.literals import OPEN, Packed, unquote, unwrap
 from dagy.spec.model import NodeSpec, Verbatim
+from dagy.structs import dataclass
 
 __all__ = [
     "DEAD",

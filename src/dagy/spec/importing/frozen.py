@@ -10,8 +10,7 @@ import json
 import os
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from importlib.abc import Loader
+from dataclasses import field
 from importlib.machinery import BuiltinImporter, ModuleSpec
 from importlib.util import spec_from_file_location
 from pathlib import Path
@@ -19,6 +18,7 @@ from types import ModuleType
 from typing import Final
 
 from dagy.fingerprints.user_code import is_user_path
+from dagy.structs import dataclass
 
 INDEX_FILE: Final = ".dagy-index.json"
 
@@ -85,7 +85,12 @@ class _Finder:
         return spec
 
 
-class _NotDeployed(Loader):
+class _NotDeployed:
+    """A loader, without `importlib.abc`, which is slow to import."""
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
     def exec_module(self, module: ModuleType) -> None:
         raise ModuleNotFoundError(
             f"The module '{module.__name__}' is not part of this deployment. Name it in an `import` "
