@@ -67,8 +67,8 @@ def measure(quick: bool) -> list[dict]:
     seeds, rounds, items, repeats = (8, 200_000, 300, 1) if quick else (40, 2_000_000, 5_000, 3)
     figures = []
 
-    def report(workload: str, system: str, value: float, unit: str) -> None:
-        figures.append({"workload": workload, "system": system, "value": value, "unit": unit})
+    def report(workload: str, system: str, value: float, unit: str, note: str = "") -> None:
+        figures.append({"workload": workload, "system": system, "value": value, "unit": unit, "note": note})
 
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -107,10 +107,18 @@ def measure(quick: bool) -> list[dict]:
         for system, work in maps.items():
             work()
             each = _seconds(work, numbers, repeats) / items
-            report(f"no-op map of {items:,} items", system, each * 1e6, "µs per item")
+            note = {"dagy on Dask": "in batches", "Dask Client.map": "a task for each"}.get(system, "")
+            report(f"no-op map of {items:,} items", system, each * 1e6, "µs per item", note)
+
+        def submitted() -> int:
+            value = 0
+            for _ in range(_CHAIN):
+                value = client.submit(same, value, pure=False).result()
+            return value
 
         chains = {
             "dagy on Dask": partial(run, chained),
+            "Dask Client.submit": submitted,
             "dagy on worker processes": partial(run, chained, "process"),
         }
         for system, work in chains.items():

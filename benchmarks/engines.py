@@ -17,7 +17,8 @@ LANGGRAPH = System(
     "LangGraph",
     ("langgraph:StateGraph", "langgraph:Functional"),
     "langgraph",
-    {"layers": ("langgraph:StateGraph",)},  # the other's time grows with the square of the steps
+    # The other form is slower on chains and fans, and on the layers its time grows with the steps' square.
+    dict.fromkeys(("layers", "list_chain", "list_fan", "list_waits"), ("langgraph:StateGraph",)),
 )
 DASK = System("Dask threaded", ("dask:Dask",), "dask")
 HAMILTON = System("Hamilton", ("hamilton:Hamilton",), "hamilton")
@@ -49,13 +50,19 @@ class Case:
         return names.get(self.store, self.store)
 
     @property
+    def shares_commits(self) -> bool:
+        """Whether dagy commits several results at once here, which DBOS and the bare commit never do."""
+        return "chain" not in self.workload and self.store != ":memory:" and self.systems != (DAGY,)
+
+    @property
     def first_run(self) -> bool:
         """Whether to report the cost with building too. That is the same on every durable store."""
         usual = self.synchronous == "NORMAL" and self.store != "PostgreSQL"
-        return usual and self.figure == "step" and self.workload != "map"
+        return usual and self.figure == "step" and self.workload in ("chain", "fan", "layers")
 
 
 _DURABLE = (DAGY, DBOS, LANGGRAPH, PREFECT)
+_FASTEST = (DAGY, DBOS, LANGGRAPH)  # Prefect is far behind both
 _SYNCED = (DAGY, COMMIT, DBOS, LANGGRAPH)  # Prefect has no such setting
 _IN_MEMORY = (DAGY, LANGGRAPH, DASK, HAMILTON)
 CASES = (
@@ -64,6 +71,9 @@ CASES = (
     Case("100 x 100 layers", "layers", 10_000, (*_DURABLE, COMMIT)),
     Case("5-step flow", "chain", 5, _DURABLE, "rate"),
     Case("1,000 waits of 50 ms", "waits", 1000, (*_DURABLE, TASK), "run"),
+    Case("chain of 1,000 that take lists", "list_chain", 1000, _FASTEST),
+    Case("fan of 1,000 that take lists", "list_fan", 1000, _FASTEST),
+    Case("1,000 waits that take lists", "list_waits", 1000, _FASTEST, "run"),
     Case("whole process", "chain", 5, _DURABLE, "process"),
     Case("synced chain of 1,000", "chain", 1000, _SYNCED, synchronous="FULL"),
     Case("synced fan of 1,000", "fan", 1000, _SYNCED, synchronous="FULL"),
@@ -121,6 +131,7 @@ def _figures(
     forms = system.forms_for.get(case.workload, system.forms)
     form, found = medians(forms, sample, "process" if whole else "run", quick)
     notes = [form.partition(":")[2]] * (len(forms) > 1) + [f"size {size:,}"] * (size != case.size)
+    notes += ["shared commits"] * (system is DAGY and case.shares_commits)
     per_step, memory = 1e6 / size, (f"{case.name}, peak memory", found["megabytes"], "MB")
     figures = {
         "step": [(case.name, found["run"] * per_step, "µs per step")],

@@ -50,7 +50,7 @@ def scratch() -> Iterator[Path]:
         yield Path(folder)
 
 
-def _environment(folder: Path) -> dict[str, str]:
+def environment(folder: Path) -> dict[str, str]:
     kept = {name: value for name, value in os.environ.items() if not name.startswith(_DROPPED)}
     return kept | _QUIET | dict.fromkeys(("TMPDIR", "DAGY_HOME", "PREFECT_HOME"), str(folder))
 
@@ -81,7 +81,7 @@ def trial(
 def launch(peer: str | None, module: str, arguments: list, folder: Path) -> dict[str, float]:
     """Run a module in a peer's interpreter, or this one. Gives the JSON on its last line."""
     command = [python_of(peer) if peer else sys.executable, "-m", module, *map(str, arguments)]
-    place = {"cwd": ROOT, "env": _environment(folder)}
+    place = {"cwd": ROOT, "env": environment(folder)}
     done = subprocess.run(command, capture_output=True, text=True, timeout=_LONGEST_TRIAL_SECONDS, **place)
     if done.returncode:
         raise RuntimeError(f"{' '.join(command[2:])} exited with {done.returncode}:\n{done.stderr[-4000:]}")
@@ -110,7 +110,7 @@ def prefect_server() -> Iterator[str]:
     # While its services file tasks' events, a new flow run is refused, and waits seconds to retry.
     command += ["--analytics-off", "--no-ui", "--no-services"]
     with scratch() as folder, (folder / "log").open("w") as log:
-        place = {"cwd": ROOT, "env": _environment(folder)}
+        place = {"cwd": ROOT, "env": environment(folder)}
         subprocess.run([python, "-m", "benchmarks.systems.prefect"], check=True, **place)
         server = subprocess.Popen(command, stdout=log, stderr=log, **place)
         try:

@@ -36,6 +36,12 @@ def _table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "".join(f"| {' | '.join(map(str.ljust, line, widths))} |\n" for line in lines)
 
 
+def _cell(figure: dict | None, unit: str = "") -> str:
+    if figure is None:
+        return ""
+    return _number(figure["value"]) + unit + (f" ({figure['note']})" if figure.get("note") else "")
+
+
 def _target_row(verdict: Verdict) -> list[str]:
     target, ours, theirs = verdict.target, verdict.ours, verdict.theirs
     bound = f"at least {target.at_least:,g}" if target.at_most is None else f"at most {target.at_most:,g}"
@@ -43,17 +49,11 @@ def _target_row(verdict: Verdict) -> list[str]:
         against, aim = "", f"{bound} {ours['unit']}"
     else:
         name = theirs["workload" if theirs["system"] == ours["system"] else "system"]
-        against = f"{name}: {_number(theirs['value'])}"
+        against = f"{name}: {_cell(theirs)}"
         aim = f"{bound} \N{MULTIPLICATION SIGN} {'its cost' if target.at_most else 'its speed'}"
     ratio = _number(verdict.ratio) if theirs else ""
     result = "met" if verdict.met else "**missed**"
-    return [ours["workload"], f"{_number(ours['value'])} {ours['unit']}", against, aim, ratio, result]
-
-
-def _cell(figure: dict | None) -> str:
-    if figure is None:
-        return ""
-    return _number(figure["value"]) + (f" ({figure['note']})" if figure.get("note") else "")
+    return [ours["workload"], _cell(ours, f" {ours['unit']}"), against, aim, ratio, result]
 
 
 def _figures_table(figures: Sequence[dict]) -> str:

@@ -28,7 +28,7 @@ class Selection:
 def names() -> list[str]:
     files = sorted(Path(__file__).parent.glob("*.py"))
     found = [file.stem for file in files if "\ndef measure(quick" in file.read_text()]
-    return sorted(found, key=lambda name: name != "engines")
+    return sorted(found, key=lambda name: (name != "realistic_flow", name != "engines"))
 
 
 def _file(topic: str, quick: bool) -> Path:

@@ -3,6 +3,8 @@
 chain    each step adds 1 to the result of the one before
 fan      one step, then `size` steps that each read it, then one that sums them
 layers   rows of 100 steps, each of which reads two random steps of the row before; then their sum
+list_chain, list_fan   the same two, where each step takes a `list[int]` that holds the earlier result
+list_waits             one step, then `size` async steps that each take such a list and sleep for 50 ms
 waits    `size` async steps that each sleep for 50 ms, then their sum
 map      one step lists `size` items, one task is mapped over them, and one step sums the results
 """
@@ -34,6 +36,10 @@ async def wait(left: int, right: int) -> int:
     return add(left, right)
 
 
+async def wait_for_total(values: list[int]) -> int:
+    return await wait(*values)
+
+
 def wiring(size: int) -> list[list[tuple[int, int]]]:
     """For each row of `layers` after the first, the two columns that each of its steps reads."""
     import random
@@ -52,7 +58,7 @@ def shape(workload: str, size: int):
 
 
 def chain(size, seed, increment=increment):
-    """These three take the steps as arguments, for the systems whose flows are plain calls."""
+    """These take the steps as arguments, for the systems whose flows are plain calls."""
     for _ in range(size):
         seed = increment(seed)
     return seed
@@ -61,6 +67,17 @@ def chain(size, seed, increment=increment):
 def fan(size, seed, increment=increment, add=add, total=total):
     source = increment(seed)
     return total([add(source, number) for number in range(size)])
+
+
+def list_chain(size, seed, total=total):
+    for _ in range(size):
+        seed = total([seed, 1])
+    return seed
+
+
+def list_fan(size, seed, increment=increment, each=total, total=total):
+    source = increment(seed)
+    return total([each([source, number]) for number in range(size)])
 
 
 def layers(rows, seed, add=add, total=total):
@@ -73,4 +90,5 @@ def layers(rows, seed, add=add, total=total):
 def answer(workload: str, shape, seed: int) -> int:
     if workload in ("waits", "map"):
         return total([add(number, seed) for number in range(shape)])
-    return {"chain": chain, "fan": fan, "layers": layers}[workload](shape, seed)
+    graphs = {"chain": chain, "fan": fan, "layers": layers, "list_chain": list_chain}
+    return graphs.get(workload, list_fan)(shape, seed)

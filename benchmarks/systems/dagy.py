@@ -4,8 +4,9 @@ from functools import partial
 import dagy
 from benchmarks import workloads
 
-increment, add, total, items, wait = (
-    dagy.task(getattr(workloads, name)) for name in ("increment", "add", "total", "items", "wait")
+increment, add, total, items, wait, wait_for_total = (
+    dagy.task(getattr(workloads, name))
+    for name in ("increment", "add", "total", "items", "wait", "wait_for_total")
 )
 
 
@@ -23,6 +24,15 @@ class Dagy:
 
     def layers(self, rows):
         return _flow(partial(workloads.layers, rows, add=add, total=total))
+
+    def list_chain(self, size):
+        return _flow(partial(workloads.list_chain, size, total=total))
+
+    def list_fan(self, size, each=total):
+        return _flow(partial(workloads.list_fan, size, increment=increment, each=each, total=total))
+
+    def list_waits(self, size):
+        return self.list_fan(size, wait_for_total)
 
     def waits(self, size):
         return _flow(lambda seed: total(wait.map(range(size), right=seed)))

@@ -8,8 +8,8 @@ from dbos import DBOS
 
 from benchmarks import workloads
 
-increment, add, total, wait = (
-    DBOS.step()(getattr(workloads, name)) for name in ("increment", "add", "total", "wait")
+increment, add, total, wait, wait_for_total = (
+    DBOS.step()(getattr(workloads, name)) for name in ("increment", "add", "total", "wait", "wait_for_total")
 )
 _wirings = {}  # by their length, so that they are not stored as arguments
 
@@ -37,6 +37,22 @@ async def waits(size, seed):
 @DBOS.step()
 async def add_async(left, right):
     return workloads.add(left, right)
+
+
+@DBOS.workflow()
+def list_chain(size, seed):
+    return workloads.list_chain(size, seed, total)
+
+
+@DBOS.workflow()
+def list_fan(size, seed):
+    return workloads.list_fan(size, seed, increment, total, total)
+
+
+@DBOS.workflow()
+async def list_waits(size, seed):
+    source = await add_async(seed, 1)
+    return sum(await asyncio.gather(*(wait_for_total([source, number]) for number in range(size))))
 
 
 @DBOS.workflow()
@@ -81,6 +97,15 @@ class InTurn:
 
     def waits(self, size):
         return lambda seed: self._runner.run(waits(size, seed))
+
+    def list_chain(self, size):
+        return partial(list_chain, size)
+
+    def list_fan(self, size):
+        return partial(list_fan, size)
+
+    def list_waits(self, size):
+        return lambda seed: self._runner.run(list_waits(size, seed))
 
 
 class Gathered(InTurn):

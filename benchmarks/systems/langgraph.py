@@ -107,9 +107,9 @@ class StateGraph(_LangGraph):
         flow = graph.compile(self._saver())
         return lambda seed: flow.invoke(start(seed), _config())["value"]
 
-    def chain(self, size):
+    def chain(self, size, increment=workloads.increment):
         def step(state):
-            update = {"value": workloads.increment(state["value"]), "left": state["left"] - 1}
+            update = {"value": increment(state["value"]), "left": state["left"] - 1}
             return self._command(update=update, goto="step" if update["left"] else ())
 
         graph = self._graph(Counter).add_node(step).set_entry_point("step")
@@ -144,9 +144,17 @@ class StateGraph(_LangGraph):
         graph = self._graph(Rows).add_node(spread).add_node(each).add_edge("each", "spread")
         return self._flow(graph.set_entry_point("spread"), lambda seed: {"depth": 0, "value": seed})
 
-    def waits(self, size):
+    def waits(self, size, first=int):
         async def each(pair):
             return {"value": await workloads.wait(*pair)}
 
-        flow = self._spread(size, int, each).compile(self._runner.run(self._async_saver()))
+        flow = self._spread(size, first, each).compile(self._runner.run(self._async_saver()))
         return lambda seed: self._runner.run(flow.ainvoke({"seed": seed}, _config()))["value"]
+
+    def list_chain(self, size):
+        return self.chain(size, lambda value: workloads.total([value, 1]))
+
+    list_fan = fan  # whose steps are sent a pair already
+
+    def list_waits(self, size):
+        return self.waits(size, workloads.increment)

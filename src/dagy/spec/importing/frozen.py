@@ -66,7 +66,7 @@ class _Finder:
         if (copy := copy_in(self.root, original)).is_file() and copy.resolve() != original:
             return spec_from_file_location(name, copy)
         if any(map(original.is_relative_to, self.index.projects)):
-            return ModuleSpec(name, _NotDeployed(), origin=str(original))
+            return ModuleSpec(name, _NotDeployed(), origin=str(original))  # type: ignore[arg-type]
         return spec
 
     def _namespace(self, name: str, inner: list[str], installed: ModuleSpec | None) -> ModuleSpec:
