@@ -8,11 +8,13 @@ from dagy.errors import DagyError
 from dagy.runs.events import Event
 from dagy.runs.views import Run
 from dagy.sdk.catalogue import first, loop, node
+from dagy.sdk.durable import durable
 from dagy.sdk.flows import flow, load
 from dagy.sdk.handles import Handle, astart, handle, list_runs, start
-from dagy.sdk.runs import RunFailed, RunWaiting, arun, cancel, get_run, rerun, resume, run, signal
+from dagy.sdk.runs import RunFailed, RunWaiting, arun, cancel, get_run, rerun, resume, run, send, signal
 from dagy.sdk.tasks import context, emit, task
 from dagy.sdk.tracing import expr, secret, unless, when
+from dagy.sdk.waits import aconfirm, areceive, asleep, confirm, now, receive, sleep
 from dagy.sdk.workers import Worker
 from dagy.spec.problems import InvalidFlow
 from dagy.spec.shared_limits import Limit
@@ -38,10 +40,15 @@ __all__ = [
     "RunWaiting",
     "SignalRefused",
     "Worker",
+    "aconfirm",
+    "areceive",
     "arun",
+    "asleep",
     "astart",
     "cancel",
+    "confirm",
     "context",
+    "durable",
     "emit",
     "expr",
     "first",
@@ -52,11 +59,15 @@ __all__ = [
     "load",
     "loop",
     "node",
+    "now",
+    "receive",
     "rerun",
     "resume",
     "run",
     "secret",
+    "send",
     "signal",
+    "sleep",
     "start",
     "task",
     "testing",

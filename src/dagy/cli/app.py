@@ -39,7 +39,7 @@ def build_app() -> typer.Typer:
     )
     for command in (
         *(authoring.init, authoring.validate, authoring.plan, authoring.graph, authoring.export),
-        *(running.run, running.rerun, running.resume, running.signal, running.cancel),
+        *(running.run, running.rerun, running.resume, running.signal, running.send, running.cancel),
         *(history.runs, history.show, history.logs, limits.limits, catalogue.nodes, maintenance.prune),
         *(queueing.start, queueing.events),
     ):

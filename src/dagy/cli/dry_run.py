@@ -11,7 +11,7 @@ from dagy.cli.terminal import Terminal, cell
 from dagy.cli.wording import counted, duration, run_state, shortened, spending
 from dagy.engine.history import History
 from dagy.engine.paths import address_of
-from dagy.engine.reuse.preview import Verdict
+from dagy.engine.preview import Verdict
 from dagy.nodes.execution import NodeState
 from dagy.spec.graph import stages
 from dagy.spec.model import FlowSpec

@@ -30,6 +30,7 @@ from dagy.cli.terminal import Terminal
 from dagy.engine.runtime.options import Options
 from dagy.errors import DagyError
 from dagy.executors.capture import logging_to_runs
+from dagy.runs.signals import send_message
 from dagy.sdk import launching
 from dagy.spec.params import bind_params
 from dagy.spec.problems import InvalidFlow, shown
@@ -137,6 +138,21 @@ def signal(
         _drive(
             terminal, store, place, lambda options: launching.answer(store, row, node_path, answer, options)
         )
+
+
+def send(
+    name: RunName,
+    topic: Annotated[str, typer.Argument(help="The one that the flow gives to dagy.receive.")],
+    value: Annotated[str, typer.Option(metavar="JSON", help="The message, such as '\"hello\"'.")],
+    place: StorePlace = None,
+    as_json: AsJson = False,
+) -> None:
+    """Send a message to a durable flow, and continue the run."""
+    with Terminal(as_json) as terminal:
+        message = _read_answer(value)
+        store, row = find_run(place, name)
+        send_message(store, row, topic, message)
+        _drive(terminal, store, place, lambda options: launching.carry_on_here(store, row, options))
 
 
 def cancel(name: RunName, place: StorePlace = None, as_json: AsJson = False) -> None:

@@ -12,6 +12,10 @@ from dagy.executors.protocol import Waiting
 from dagy.nodes.execution import NodeState
 from dagy.nodes.prices import total_cost
 from dagy.store.journal import (
+    BodyBegan,
+    BodyEntry,
+    BodyMarked,
+    BodyUnwound,
     Entry,
     Error,
     LoopSized,
@@ -58,7 +62,9 @@ class NodeHistory:
     uses: bytes = b""
     reused: bool = False
     error: Error | None = None
-    handled: bool = False  # by an error port or `keep_going`, so that what followed rests on the failure
+    raised: bytes = b""  # the encoded exception, inside a durable flow
+    order: int = 0  # the number of the entry that last changed its state
+    handled: bool = False  # by an error port, `keep_going` or a body: what followed rests on the failure
     failed_for_good: bool = False  # until a `resume`, which retries what is not handled
     reason: str | None = None  # why it was skipped
     wait: Waiting | None = None
@@ -68,6 +74,15 @@ class NodeHistory:
     cost_usd: float | None = None
     inputs: dict[str, bytes] | None = None  # this and `tries` only in a detailed history
     tries: list[AttemptHistory] | None = None
+
+
+@dataclass(slots=True)
+class BodyHistory:
+    """What the journal says of one durable flow's body."""
+
+    code: bytes = b""
+    calls: set[str] = field(default_factory=set)  # that a replay of this code must make
+    marks: dict[str, tuple[int, float | None]] = field(default_factory=dict)  # each with its order and time
 
 
 @dataclass
@@ -80,6 +95,7 @@ class History:
     input_tokens: int = 0
     output_tokens: int = 0
     cost_usd: float | None = None
+    bodies: dict[str, BodyHistory] = field(default_factory=dict)
     spenders: set[str] = field(default_factory=set)  # addresses of the nodes that have used tokens
     entries: int = 0
     began_at: float | None = None  # when its first node did, since it was last resumed
@@ -92,7 +108,15 @@ class History:
                 self._run_became(entry.state, entry.at)
                 continue
             path = entry.path
-            past = self.nodes.get(path) or self.nodes.setdefault(path, NodeHistory())
+            if isinstance(entry, BodyEntry):
+                self._note_of_body(entry)
+                continue
+            if (past := self.nodes.get(path)) is None:
+                past = NodeHistory()
+                if path:  # the run's own body is no node
+                    self.nodes[path] = past
+                if path and self.bodies and (caller := self.bodies.get(path.rpartition("/")[0])):
+                    caller.calls.add(path)
             if isinstance(entry, NodeChanged):
                 self._node_became(past, entry)
             elif isinstance(entry, StepRecorded):
@@ -109,19 +133,31 @@ class History:
                 self.spenders.add(address_of(path))
         return self
 
+    def _note_of_body(self, entry: BodyEntry) -> None:
+        body = self.bodies.setdefault(entry.path, BodyHistory())
+        if isinstance(entry, BodyBegan):
+            body.code, body.calls = entry.code, set()
+        elif isinstance(entry, BodyMarked):
+            body.marks[entry.mark] = self.entries, entry.due
+        elif isinstance(entry, BodyUnwound):
+            body.calls.difference_update(entry.off_course)
+            for path in self.nodes.keys() & entry.uncaught:
+                self.nodes[path].handled = False
+
     def _node_became(self, past: NodeHistory, entry: NodeChanged) -> None:
         kind, attempt, at = entry.kind, entry.attempt, entry.at
         self.began_at = self.began_at or at
         if past.state not in _UNFINISHED and kind != "waiting":  # a first start, or a start over
             past.started_at, past.error, past.reason, past.failures = None, None, None, 0
         past.state, past.failed_for_good = _STATES[kind], type(entry) is NodeFailed
+        past.order = self.entries
         past.attempts = max(past.attempts, attempt)
         past.ended_at = None if past.state in _UNFINISHED else at
         match entry:
             case NodeBegan(inputs=inputs):
                 past.started_at = past.started_at or at
                 past.is_container, past.wait, past.due = inputs is None, None, None
-                past.key = entry.key
+                past.key, past.reused = entry.key, False
                 if self.detailed and inputs is not None:
                     past.inputs = {port: self._input(given) for port, given in inputs.items()}
                     past.tries = past.tries or []
@@ -137,6 +173,8 @@ class History:
                 past.failures += 1
             case NodeFailed():
                 past.error, past.handled, past.wait = entry.error, entry.handled, None
+                past.raised, past.uses, past.reused = entry.raised, entry.uses, bool(entry.reused_key)
+                past.key = entry.reused_key or past.key
             case NodeWaiting():
                 past.wait, past.key = Waiting(entry.wait_kind, entry.until, entry.details), entry.key
             case NodeSkipped():

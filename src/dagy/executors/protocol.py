@@ -46,6 +46,8 @@ class Work:
     positional: tuple[tuple[str, Any], ...] = ()  # a function's positional-only names, with their defaults
     ports: frozenset[str] = frozenset()  # the outputs that a node class may emit
     result_port: str = "output"  # where a function's result goes
+    is_body: bool = False  # of a durable flow
+    stores_exception: bool = False  # for the body that it is called under
 
 
 @dataclass(slots=True, eq=False)
@@ -91,6 +93,9 @@ class Failed:
     timed_out: bool = False
     lost: bool = False  # the worker went away, through no fault of the node: run again without using a retry
     origin: Literal["node", "store", "executor"] = "node"  # any but the node's own failure stops the run
+    raised: bytes = b""  # the exception, encoded, and what the attempt used, if its work stores them
+    uses: bytes = b""
+    exception: BaseException | None = None  # a body's own, which never leaves the process
 
     def masked(self, mask: Callable[[str], str]) -> Failed:
         return replace(self, message=mask(self.message), traceback=mask(self.traceback))
@@ -118,6 +123,11 @@ class Waiting:
     @property
     def takes_answer(self) -> bool:
         return self.kind in ("signal", "approval")
+
+    @property
+    def has_deadline(self) -> bool:
+        """Whether the node's timeout bounds it."""
+        return self.kind in ("signal", "approval", "message")
 
 
 Outcome = Done | Failed | Waiting

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from functools import cache
 from inspect import iscoroutinefunction
 from types import CoroutineType
@@ -19,7 +20,8 @@ from dagy.nodes.base import BlockingNode, FlowNode
 from dagy.nodes.exceptions import PermanentError
 from dagy.nodes.execution import ExecutionResult
 from dagy.store.database import StoreError
-from dagy.values.codec import Codec, UnstorableValue, has_blobs
+from dagy.values.codec import UnstorableValue, has_blobs
+from dagy.values.exceptions import encode_exception
 
 _SMALL = (type(None), bool, int, float)
 
@@ -55,7 +57,7 @@ def perform(call: Call, host: Host) -> Outcome:
             value = asyncio.run(value)
         return _done(attempt, {call.work.result_port: value})
     except BaseException as error:
-        return outcome_of(error, call.run.codec)
+        return _outcome(error, attempt)
     finally:
         if attempt.unfinished_lines or attempt.relay:
             finish_output(attempt)
@@ -81,13 +83,13 @@ async def aperform(call: Call, host: Host) -> Outcome:
         else:
             result = await node.run(attempt.context)
             if not result.success:
-                return _failed(result, call.run.codec)
+                return _failed(result, attempt)
             outputs = result.outputs
         if _are_small(list(outputs.values())):
             return _done(attempt, outputs)
         return await asyncio.to_thread(_done, attempt, outputs)
     except BaseException as error:
-        return outcome_of(error, call.run.codec)
+        return _outcome(error, attempt)
     finally:
         finish_output(attempt)
         attempt.watch.is_over = True
@@ -161,11 +163,23 @@ def _done(attempt: RunningAttempt, outputs: dict[str, Any]) -> Done:
     return Done(stored, attempt.built.commit_actions if attempt.built else (), uses)
 
 
-def _failed(result: ExecutionResult, codec: Codec) -> Outcome:
+def _outcome(error: BaseException, attempt: RunningAttempt) -> Outcome:
+    call = attempt.call
+    outcome = outcome_of(error, call.run.codec)
+    if isinstance(outcome, Failed):
+        outcome.exception = error if call.work.is_body else None
+        if call.work.stores_exception:
+            with suppress(Exception):  # the body then gets a namesake with the same message
+                outcome.uses = observed(attempt.watch, (), call.run.codec)
+                outcome.raised = encode_exception(error, call.run.codec)
+    return outcome
+
+
+def _failed(result: ExecutionResult, attempt: RunningAttempt) -> Outcome:
     kind = result.error_type or "ExecutionError"
     if result.exception is None:
         return Failed(kind, result.error or "", retryable=kind not in ("ConfigError", "PermanentError"))
-    outcome = outcome_of(result.exception, codec)
+    outcome = _outcome(result.exception, attempt)
     if isinstance(outcome, Failed):
         outcome.type = kind
     return outcome

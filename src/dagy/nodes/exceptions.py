@@ -33,7 +33,7 @@ class RegistryError(DagyError):
     """A node type is unknown, or its class cannot be used."""
 
 
-WaitKind = Literal["timer", "signal", "approval", "budget"]
+WaitKind = Literal["timer", "signal", "approval", "message", "budget"]
 
 
 class Suspended(BaseException):

@@ -9,6 +9,7 @@ from typing import Any
 class Traits:
     steers: bool = False  # it does no real work, and so stays in the owner's process
     waits: bool = False  # its timeout is a deadline, and its answer is about the item of each loop around it
+    is_durable: bool = False  # its `execute` is a durable body, whose calls are nodes inside it
     joins_lists: bool = False  # a constant list on its many-port stands for several edges
     limits_requests: bool = False  # its `limit` is for each request that it makes in `recorder.place()`
     cases_setting: str = ""  # a list of {when, port}, of which none is evaluated after the first that holds

@@ -7,12 +7,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from dagy.engine.paths import address_of, full_path
 from dagy.engine.plan.definitions import as_found_today
 from dagy.engine.plan.model import Plan
-from dagy.engine.reuse.renewals import check_from_node
+from dagy.engine.reuse.renewals import check_from_node, is_inside_body
 from dagy.errors import DagyError
 from dagy.runs.drafts import Draft, RunMaker
 from dagy.runs.errors import Refused
+from dagy.spec.problems import suggest
 from dagy.store.run_meta import TRIAL
 from dagy.store.runs import RunBusy, RunRow, RunState
 from dagy.store.store import Store
@@ -30,6 +32,8 @@ def draft_rerun(
     if from_node is not None:
         try:
             check_from_node(plan, from_node)
+            if is_inside_body(plan, from_node):
+                from_node = _call_named(store, earlier, from_node)
         except DagyError as error:
             raise Refused(str(error), "from_node") from None
         _check_iteration(store, earlier, from_node)
@@ -64,6 +68,14 @@ def check_can_rerun(earlier: RunRow) -> None:
             f"Run {earlier.id} is still {earlier.state}, so a rerun would repeat its work. "
             f"Wait for it, or stop it with `dagy cancel {earlier.id}`."
         )
+
+
+def _call_named(store: Store, run: RunRow, name: str) -> str:
+    paths = dict.fromkeys(entry.path for entry in store.runs.read(run) if entry.path)
+    if (path := full_path(name, paths)) not in paths:
+        fix = suggest(name, set(map(address_of, paths)), f"`dagy show {run.id}` lists them.")
+        raise DagyError(f"Run {run.id} has no call '{name}' to rerun from. {fix}")
+    return path
 
 
 def _check_iteration(store: Store, run: RunRow, path: str) -> None:

@@ -1,4 +1,4 @@
-"""Reach a run through the store, whoever owns it: answer a wait, or cancel. Needs none of its code."""
+"""Reach a run through the store, whoever owns it: answer, send or cancel. Needs none of its code."""
 
 from __future__ import annotations
 
@@ -6,12 +6,14 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from dagy.engine.answers import SignalRefused, check_answer
+from dagy.engine.answers import MESSAGES, SignalRefused, check_answer, check_topic
 from dagy.engine.history import History
+from dagy.engine.paths import AmbiguousPath, full_path
 from dagy.engine.run_facts import run_codec
 from dagy.nodes.execution import NodeState
 from dagy.runs.listeners import tell, tell_workers
 from dagy.store.actions import Verb
+from dagy.store.journal import BodyBegan
 from dagy.store.runs import RunBusy, RunRow, RunState
 from dagy.store.store import Store
 
@@ -27,10 +29,14 @@ def send_signal(
     waits = {
         name: past.wait
         for name, past in nodes.items()
-        if past.state is NodeState.WAITING and past.wait and past.wait.kind in ("signal", "approval")
+        if past.state is NodeState.WAITING and past.wait and past.wait.takes_answer
     }
+    open_ = [name for name in waits if (name, nodes[name].attempts) not in answered]
+    try:
+        path = full_path(full_path(path, open_), waits)
+    except AmbiguousPath as error:
+        raise SignalRefused(str(error)) from None
     if path not in waits:
-        open_ = [name for name in waits if (name, nodes[name].attempts) not in answered]
         listed = ", ".join(open_[:_PATHS_LISTED]) + (", ..." if len(open_) > _PATHS_LISTED else "")
         found = (
             f"it is {nodes[path].state}" if path in nodes else "it has not started, or there is no such node"
@@ -49,9 +55,32 @@ def send_signal(
     tell_workers(store, woken=True)
 
 
-def cancel_run(store: Store, run: RunRow, by: str | None = None) -> None:
+def send_message(store: Store, run: RunRow, topic: str, value: Any) -> None:
+    """Keep a message for the run's `dagy.receive`, behind those already sent on the topic."""
+    path = MESSAGES + check_topic(topic)
+    if run.state is RunState.COMPLETED:
+        raise SignalRefused(f"Run {run.id} has completed, so nothing would read a message.")
+    data = run_codec(store).encode(value)
+    while not store.runs.answer(run, path, store.runs.count_answers(run, path), data):
+        pass  # another sender took that number
+    tell_workers(store, woken=True)
+
+
+def has_to_clean_up(store: Store, run: RunRow) -> bool:
+    """Whether a cancel of this run, which nobody is driving, needs its code: a body's `finally` is to run."""
+    return (
+        not run.state.ended
+        and not run.has_live_owner
+        and any(type(entry) is BodyBegan for entry in store.runs.read(run))
+    )
+
+
+def cancel_run(store: Store, run: RunRow, by: str | None = None, *, by_next_owner: bool = False) -> None:
     """Cancel at once if nobody owns the run; otherwise its owner does so. An ended run stays as it is."""
     store.runs.request_cancel(run, by)
+    if by_next_owner:
+        tell_workers(store, woken=True)
+        return
     with suppress(RunBusy):
         if claim := store.runs.claim(run.id):
             store.runs.release_as(claim, RunState.CANCELLED)

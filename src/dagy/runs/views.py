@@ -9,6 +9,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from dagy.engine.history import History, NodeHistory
+from dagy.engine.paths import full_path
 from dagy.engine.plan.definitions import recorded_flow
 from dagy.nodes.execution import NodeState
 from dagy.runs.notebook import table_html
@@ -29,9 +30,10 @@ _UNMENTIONED = {
 
 def node_histories(store: Store, run: RunRow, history: History) -> dict[str, NodeHistory]:
     """Every node path: each of the flow's own nodes in its order, followed by the paths inside it."""
-    groups: dict[str, dict[str, NodeHistory]] = {
-        name: {} for name in recorded_flow(store, run, masked=True).nodes
-    }
+    spec = recorded_flow(store, run, masked=True)
+    if spec.is_durable:
+        return dict(history.nodes)  # its calls, in their order
+    groups: dict[str, dict[str, NodeHistory]] = {name: {} for name in spec.nodes}
     for path, past in history.nodes.items():
         groups.setdefault(path.partition("/")[0].partition("[")[0], {})[path] = past
     state = _UNMENTIONED.get(run.state, NodeState.CANCELLED)
@@ -143,6 +145,13 @@ class NodeRecord:
         return f"<NodeRecord {self.path}: {self.state}>"
 
 
+class _ByPath(dict[str, NodeRecord]):
+    def __missing__(self, name: str) -> NodeRecord:
+        if not isinstance(name, str) or (path := full_path(name, self)) == name:
+            raise KeyError(name)
+        return self[path]
+
+
 class Run:
     """A run at one moment. `dagy.get_run(run.id)` gives a later one."""
 
@@ -185,7 +194,7 @@ class Run:
     @cached_property
     def nodes(self) -> dict[str, NodeRecord]:
         """By node path, such as `fetch[3]` or `outer[1]/inner[0]/embed`. Read when first asked for."""
-        return {path: NodeRecord(path, past, self._codec) for path, past in self._histories.items()}
+        return _ByPath((path, NodeRecord(path, past, self._codec)) for path, past in self._histories.items())
 
     @cached_property
     def logs(self) -> list[LogLine]:

@@ -35,8 +35,8 @@ class NodeMaker(ABC):
         adjusted.node_options = {**self.node_options, **options}
         return adjusted
 
-    def submit(self, /, *args: Any, **kwargs: Any) -> Any:
-        raise FlowDefinitionError(
+    def _cannot_submit(self) -> FlowDefinitionError:
+        return FlowDefinitionError(
             f"{self.__name__}.submit() works only in a durable flow. In a graph, independent calls already "
             f"run together: drop the `.submit`. {USE_DURABLE}"
         )

@@ -2,23 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, Unpack
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, Unpack
 
+from dagy.executors.work import is_blocking
 from dagy.nodes.base import FlowNode
 from dagy.nodes.connectors import ConnectorDirection
 from dagy.nodes.registry import node_registry
-from dagy.sdk.callables import NodeMaker
+from dagy.sdk.in_body import BodyCallable, current_body, read_port
 from dagy.sdk.options import NodeOptions, check_options
 from dagy.sdk.refs import FlowDefinitionError, Ref
-from dagy.sdk.tracing import Trace, inside, tracing
-from dagy.spec.model import NodeSpec
+from dagy.sdk.tracing import Trace, current_trace, inside, tracing
+from dagy.spec.literals import write_setting
+from dagy.spec.model import FlowSpec, NodeSpec
 from dagy.spec.ports import ports_of
 from dagy.spec.problems import InvalidFlow
 from dagy.values.classes import module_of
+from dagy.values.codec import Codec, pack
+
+if TYPE_CHECKING:
+    from dagy.engine.runtime.durable.passes import Future, Pass
 
 
-class CatalogueNode(NodeMaker):
+class CatalogueNode(BodyCallable):
     def __init__(
         self, kind: str | type[FlowNode], config: Mapping[str, Any], name: str | None = None
     ) -> None:
@@ -26,6 +33,7 @@ class CatalogueNode(NodeMaker):
         self._type = kind if isinstance(kind, str) else kind.metadata().node_type
         self.__name__ = name or self._type
         self._class = self._target or node_registry.get(self._type)
+        self._is_async = self._class is not None and not is_blocking(self._class)
         fields = {field.name for field in self._class.config_schema()} if self._class else set()
         names = (config.keys() & NodeOptions.__annotations__.keys()) - fields
         self.node_options = {name: config[name] for name in names}
@@ -33,11 +41,38 @@ class CatalogueNode(NodeMaker):
 
     def __call__(self, /, *args: Any, **inputs: Any) -> Any:
         """Add the node with these inputs. Gives its first output; `.port(name)` on that gives another."""
+        if current_trace.get() is None and (body := current_body()) is not None:
+            return self._call_in(body, args, inputs)
         return self._add(tracing(f"The node {self.__name__}"), args, inputs)
 
     def map(self, items: Any, /, **fixed: Any) -> Any:
         """Run once for each item, passed on the first input."""
+        if current_trace.get() is None and (body := current_body()) is not None:
+            return self._map_in(body, items, fixed)
         return self._add_map(tracing(f"The node {self.__name__}"), items, fixed)
+
+    def submit(self, /, *args: Any, **inputs: Any) -> Future[Any]:
+        """In a durable flow, start the node and go on."""
+        return self._submit(args, inputs)
+
+    @cached_property
+    def _settings(self) -> bytes:
+        """A secret counts by its name."""
+        config = self._node(Trace(FlowSpec(""), {}), False).config
+        return pack([self._type, [(name, write_setting(config[name])) for name in sorted(config)]])
+
+    def _variant(self) -> Hashable:
+        return self._class, self._settings
+
+    def _identity(self, body: Pass) -> bytes:
+        return self._settings
+
+    def _reader(self) -> Callable[[Mapping[str, bytes], Codec], Any]:
+        ports = self._class.connectors_for(self._config) if self._class else []
+        return partial(
+            read_port,
+            next((port.id for port in ports if port.direction is not ConnectorDirection.INBOUND), ""),
+        )
 
     def _node(self, trace: Trace, mapped: bool) -> NodeSpec:
         place = f"Node '{self.__name__}', setting"

@@ -211,6 +211,11 @@ class AsyncRemoteHandle:
         body = {"node_path": node_path, "value": to_json(value)}
         await self._ask("POST", f"{self._path}/signal", once=True, json=body)
 
+    async def send(self, topic: str, value: Any) -> None:
+        await self._ask(
+            "POST", f"{self._path}/messages", once=True, json={"topic": topic, "value": to_json(value)}
+        )
+
     async def cancel(self) -> None:
         await self._ask("POST", f"{self._path}/cancel")
 
@@ -293,6 +298,9 @@ class RemoteHandle:
 
         while event := _wait(following()):  # If it is dropped, its loop closes the stream.
             yield event
+
+    def send(self, topic: str, value: Any) -> None:
+        _wait(self._handle.send(topic, value))
 
     def signal(self, node_path: str, value: Any) -> None:
         _wait(self._handle.signal(node_path, value))

@@ -20,7 +20,7 @@ from dagy.sdk.pitfalls import CODES, pitfalls
 from dagy.sdk.refs import USE_DURABLE, FlowDefinitionError, Ref, refs_in
 from dagy.sdk.tracing import Trace, inside
 from dagy.spec.calls import signature_of
-from dagy.spec.model import UNSET, FlowSpec, NodeSpec, ParamSpec
+from dagy.spec.model import BODY, UNSET, FlowSpec, NodeSpec, ParamSpec
 from dagy.spec.ports import Port, ports_of
 from dagy.spec.problems import Problem
 from dagy.spec.shared_limits import declare
@@ -71,9 +71,7 @@ def trace_flow(function: Callable[..., Any], settings: FlowOptions) -> Graph:
         raise FlowDefinitionError(
             f"Flow '{function.__name__}' calls itself, so its graph has no end. Use dagy.loop. {USE_DURABLE}"
         )
-    described: Any = {"name": function.__name__, "description": inspect.getdoc(function) or "", **settings}
-    spec = FlowSpec(**described, file=_source_file(function))
-    spec.limit = list(declare(settings.get("limit"), spec.limits)) or None
+    spec = _empty_spec(function, settings)
     trace = Trace(spec, spec.nodes)
     args, kwargs = _parameters(function, trace)
     token = _being_traced.set((*_being_traced.get(), function))
@@ -99,6 +97,22 @@ def trace_flow(function: Callable[..., Any], settings: FlowOptions) -> Graph:
     if type(result) is tuple:
         return Graph(spec, tuple.__class_getitem__((Any,) * len(result)))
     return Graph(spec, result._annotation if type(result) is Ref else Any)
+
+
+def durable_graph(function: Callable[..., Any], settings: FlowOptions, node: NodeSpec) -> Graph:
+    """One node, which is given the flow's parameters and gives its result."""
+    spec = _empty_spec(function, settings)
+    _parameters(function, Trace(spec, spec.nodes))
+    node.inputs = {name: f"${{{{ params.{name} }}}}" for name in spec.params}
+    spec.nodes[BODY], spec.outputs = node, {"result": f"${{{{ {BODY}.result }}}}"}
+    return Graph(spec, Any)
+
+
+def _empty_spec(function: Callable[..., Any], settings: FlowOptions) -> FlowSpec:
+    described: Any = {"name": function.__name__, "description": inspect.getdoc(function) or "", **settings}
+    spec = FlowSpec(**described, file=_source_file(function))
+    spec.limit = list(declare(settings.get("limit"), spec.limits)) or None
+    return spec
 
 
 def _refuse_model_of_references(error: Any) -> None:

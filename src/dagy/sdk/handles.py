@@ -13,7 +13,7 @@ from typing import Any, Final, TypeVar
 from dagy.errors import DagyError
 from dagy.runs.events import Event, event_of
 from dagy.runs.listeners import LoopListener, commits_of, listening
-from dagy.runs.signals import cancel_run, send_signal
+from dagy.runs.signals import cancel_run, has_to_clean_up, send_message, send_signal
 from dagy.runs.submitting import set_turn
 from dagy.runs.views import Run
 from dagy.sdk.base_flow import BaseFlow
@@ -91,15 +91,28 @@ class Handle:
         send_signal(self._store, run, node_path, value)
         carry_on(self._store, run, self._flow)
 
+    def send(self, topic: str, value: Any) -> None:
+        """Send a message to the run's `dagy.receive`. It returns once the message is stored."""
+        run = self._row()
+        send_message(self._store, run, topic, value)
+        carry_on(self._store, run, self._flow)
+
     def cancel(self) -> None:
         """Ask the run to stop. It does not wait for that."""
-        cancel_run(self._store, self._row())
+        run = self._row()
+        cleans_up = not run.meta.needs_server and has_to_clean_up(self._store, run)
+        cancel_run(self._store, run, by_next_owner=cleans_up)
+        if cleans_up:
+            carry_on(self._store, run, self._flow)
 
     async def aget(self) -> Run:
         return await _off_loop(self.get)
 
     async def asignal(self, node_path: str, value: Any) -> None:
         await _off_loop(self.signal, node_path, value)
+
+    async def asend(self, topic: str, value: Any) -> None:
+        await _off_loop(self.send, topic, value)
 
     async def acancel(self) -> None:
         await _off_loop(self.cancel)

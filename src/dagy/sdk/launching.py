@@ -9,7 +9,7 @@ from typing import Any
 
 from dagy.engine.plan.definitions import as_found_today, recorded_flow
 from dagy.engine.plan.model import Plan
-from dagy.engine.reuse.preview import Verdict, preview
+from dagy.engine.preview import Verdict, preview
 from dagy.engine.runtime.options import Options
 from dagy.engine.runtime.supervisor import drive
 from dagy.executors.context import current_attempt
@@ -96,10 +96,15 @@ def resume(
 def answer(store: Store, run: RunRow, path: str, value: Any, options: Options) -> Run:
     """Send a signal, and continue the run here unless another process owns it."""
     send_signal(store, run, path, value)
+    return carry_on_here(store, run, options)
+
+
+def carry_on_here(store: Store, run: RunRow, options: Options) -> Run:
+    """Drive a run that has been sent something, unless another process owns it or has its code."""
     if run.meta.needs_server:
         return _left_for_server(store, run)
     with suppress(RunBusy):
-        if not store.runs.get(run.id).has_live_owner:
+        if not ((now := store.runs.get(run.id)).has_live_owner or now.state.ended):
             plan = plan_to_continue(store, run, _spec_today(store, run, None))
             if claim := store.runs.claim(run.id):
                 return _driven(store, claim, plan, options)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextvars
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -12,12 +13,14 @@ from dagy.engine.runtime.options import Options
 from dagy.errors import DagyError
 from dagy.executors.local import start_thread
 from dagy.nodes.execution import NodeState
-from dagy.runs.signals import cancel_run, send_signal
+from dagy.runs.signals import cancel_run, has_to_clean_up, send_message, send_signal
 from dagy.runs.views import Run
 from dagy.sdk import launching
 from dagy.sdk.base_flow import BaseFlow
+from dagy.sdk.in_body import current_body, refuse_in_body
 from dagy.sdk.loading import FlowLike, as_flow
-from dagy.sdk.workers import is_carried_on_here
+from dagy.sdk.tasks import Task
+from dagy.sdk.workers import carry_on, is_carried_on_here
 from dagy.spec.importing.modules import stop_if_importing
 from dagy.store.run_meta import RunMeta
 from dagy.store.runs import RunState
@@ -62,6 +65,7 @@ class RunWaiting(_Unfinished):
 
 def _store_to_run_in(address: StoreAddress) -> Store:
     stop_if_importing()
+    refuse_in_body()
     return launching.store_at(address)
 
 
@@ -164,10 +168,38 @@ def signal(run_id: str, node_path: str, value: Any, *, store: StoreAddress = Non
     return Run(opened, opened.runs.get(run_id))
 
 
+def send(run_id: str, topic: str, value: Any, *, store: StoreAddress = None) -> Run:
+    """Send a message to a run's `dagy.receive`, and continue the run as `signal` does."""
+    if current_body() is not None:  # as a call, so that a replay does not send it again
+        _SEND(run_id, topic, value, None if store is None else launching.store_at(store).name)
+        return get_run(run_id, store=store)
+    opened = _store_to_run_in(store)
+    row = opened.runs.get(run_id)
+    send_message(opened, row, topic, value)
+    if is_carried_on_here(opened, row):
+        return Run(opened, opened.runs.get(run_id))
+    return launching.carry_on_here(opened, row, Options())
+
+
+def _send(run_id: str, topic: str, value: Any, store: str | None) -> None:
+    opened = launching.store_at(store)
+    send_message(opened, opened.runs.get(run_id), topic, value)
+    if not (row := opened.runs.get(run_id)).has_live_owner and not row.meta.needs_server:
+        carry_on(opened, row)
+
+
+_SEND = Task(_send, {"executor": "local"}).options(id="send")
+
+
 def cancel(run_id: str, *, store: StoreAddress = None) -> Run:
     """Stop a run, in whichever process it is, and wait a while for that to take effect."""
     opened, deadline = _store_to_run_in(store), time.monotonic() + _CANCEL_SECONDS
     row = opened.runs.get(run_id)
+    if not row.meta.needs_server and has_to_clean_up(opened, row):
+        cancel_run(opened, row, by_next_owner=True)
+        with suppress(DagyError):  # without its code, it is cancelled all the same
+            launching.carry_on_here(opened, row, Options())
+        row, deadline = opened.runs.get(run_id), time.monotonic() + _CANCEL_SECONDS
     while not row.state.ended and time.monotonic() < deadline:
         if row.cancel_requested and row.has_live_owner:
             time.sleep(0.02)

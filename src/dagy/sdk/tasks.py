@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection, Coroutine, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Coroutine, Hashable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
-from types import MethodType
-from typing import Any, Generic, ParamSpec, TypeVar, Unpack, overload
+from types import FunctionType, MethodType
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, Unpack, overload
 
 from dagy.errors import DagyError
 from dagy.executors.context import current_attempt
 from dagy.nodes.execution import ExecutionContext
-from dagy.sdk.callables import NodeMaker, definitions
+from dagy.sdk.callables import definitions
+from dagy.sdk.in_body import BodyCallable, current_body, function_identity, is_async, read_port
 from dagy.sdk.options import TaskOptions, check_options
 from dagy.sdk.refs import FlowDefinitionError, Ref
 from dagy.sdk.tracing import Trace, current_trace
@@ -19,6 +20,10 @@ from dagy.spec.calls import POSITIONAL, name_arguments, positional_names, sees_p
 from dagy.spec.model import NodeSpec
 from dagy.spec.ports import ports_of
 from dagy.values.classes import module_of
+from dagy.values.codec import Codec
+
+if TYPE_CHECKING:
+    from dagy.engine.runtime.durable.passes import Future, Pass
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -27,7 +32,7 @@ T = TypeVar("T")
 context_for_test: ContextVar[ExecutionContext | None] = ContextVar("dagy_context_for_test", default=None)
 
 
-class Task(NodeMaker, Generic[P, R]):
+class Task(BodyCallable, Generic[P, R]):
     def __init__(self, function: Callable[P, R], options: TaskOptions) -> None:
         if not callable(function):
             raise FlowDefinitionError("@dagy.task takes its options by name, as in @dagy.task(retries=3).")
@@ -39,14 +44,26 @@ class Task(NodeMaker, Generic[P, R]):
         self._names = positional_names(function)
         self._sees_positions = sees_positions(function)
         self._returns: Any = None
-        definitions.count += 1
+        self._is_async = is_async(function)
+        definitions.count += current_body() is None
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        trace = current_trace.get()
-        if trace is None:
-            return self.plain_function(*args, **kwargs)
-        result: R = self._add(trace, args, kwargs)
+        result: R
+        if (trace := current_trace.get()) is not None:
+            result = self._add(trace, args, kwargs)
+        elif (body := current_body()) is not None:
+            result = self._call_in(body, args, kwargs)
+        else:
+            result = self.plain_function(*args, **kwargs)
         return result
+
+    @overload
+    def submit(self: Task[P, Coroutine[Any, Any, T]], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]: ...
+    @overload
+    def submit(self, /, *args: P.args, **kwargs: P.kwargs) -> Future[R]: ...
+    def submit(self, /, *args: Any, **kwargs: Any) -> Any:
+        """In a durable flow, start the call and go on. The future has `result()`, and can be awaited."""
+        return self._submit(args, kwargs)
 
     @overload
     def map(self: Task[P, Coroutine[Any, Any, T]], items: Iterable[Any], /, **fixed: Any) -> list[T]: ...
@@ -54,11 +71,12 @@ class Task(NodeMaker, Generic[P, R]):
     def map(self, items: Iterable[Any], /, **fixed: Any) -> list[R]: ...
     def map(self, items: Iterable[Any], /, **fixed: Any) -> Any:
         """Run once for each item, passed as the first argument. In a flow the items run concurrently."""
-        trace = current_trace.get()
-        if trace is None:
-            function: Callable[..., R] = self.plain_function
-            return [function(item, **fixed) for item in items]
-        return self._add_map(trace, items, fixed)
+        if (trace := current_trace.get()) is not None:
+            return self._add_map(trace, items, fixed)
+        if (body := current_body()) is not None:
+            return self._map_in(body, items, fixed)
+        function: Callable[..., R] = self.plain_function
+        return [function(item, **fixed) for item in items]
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         if instance is None:
@@ -84,6 +102,16 @@ class Task(NodeMaker, Generic[P, R]):
         if self._returns is None:
             self._returns = ports_of(node, trace.spec).outputs["output"].annotation
         return Ref(trace, f"{node_id}.output", node_id, Any if mapped else self._returns)
+
+    def _variant(self) -> Hashable:
+        function = self.plain_function
+        return function if type(function) is FunctionType else self
+
+    def _identity(self, body: Pass) -> bytes:
+        return function_identity(self.plain_function, body)
+
+    def _reader(self) -> Callable[[Mapping[str, bytes], Codec], Any]:
+        return functools.partial(read_port, "output")
 
     def __repr__(self) -> str:
         return f"<task {self._call}>"

@@ -36,11 +36,7 @@ class Trace:
     def new_id(self, name: str, chosen: str | None) -> str:
         if chosen is not None and chosen in self._counts:
             raise FlowDefinitionError(f"Two nodes have the id '{chosen}'. Give each its own.")
-        if chosen is None and not name.isidentifier():
-            name = re.sub(r"\W+", "_", name).strip("_0123456789") or "node"
-        if chosen is None and (name in RESERVED_NAMES or name in KEYWORDS):
-            name += "_node"
-        node_id = name = chosen or name
+        node_id = name = chosen or node_name(name)
         while node_id in self._counts:
             self._counts[name] += 1
             node_id = f"{name}_{self._counts[name]}"
@@ -146,6 +142,13 @@ def _setting_of(value: Any, trace: Trace, *, dead_is_null: bool = False) -> Any:
     for ref in refs:
         trace.check_reach(ref)
     return f"${{{{ {source_of(value, dead_is_null)} }}}}"
+
+
+def node_name(name: str) -> str:
+    """A function's name as a node's id."""
+    if not name.isidentifier():
+        name = re.sub(r"\W+", "_", name).strip("_0123456789") or "node"
+    return f"{name}_node" if name in RESERVED_NAMES or name in KEYWORDS else name
 
 
 current_trace: ContextVar[Trace | None] = ContextVar("dagy_trace", default=None)

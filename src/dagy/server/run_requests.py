@@ -15,7 +15,7 @@ from dagy.runs.deployments.versions import Deployments
 from dagy.runs.drafts import Draft
 from dagy.runs.rerunning import check_can_rerun
 from dagy.runs.resuming import queue_to_resume
-from dagy.runs.signals import cancel_run, send_signal
+from dagy.runs.signals import cancel_run, has_to_clean_up, send_message, send_signal
 from dagy.runs.submitting import Submitter, set_turn
 from dagy.server.access.tokens import Caller
 from dagy.server.errors import Refusal
@@ -109,7 +109,8 @@ class RunRequests:
     def cancel(self, run: RunRow, by: str) -> RunRow:
         if run.state.ended:
             return run
-        cancel_run(self._store, run, by)
+        cleans_up = can_run(self._store, self._settings, run) and has_to_clean_up(self._store, run)
+        cancel_run(self._store, run, by, by_next_owner=cleans_up)
         now = self._store.runs.get(run.id)
         if now.state is RunState.CANCELLED and not run.has_live_owner:
             self._on_cancelled(now)
@@ -122,6 +123,15 @@ class RunRequests:
             raise Refusal(422, str(error), field="value") from None
         except SignalRefused as error:
             raise Refusal(409, str(error), field="node_path") from None
+        return self._store.runs.get(run.id)
+
+    def send(self, run: RunRow, topic: str, value: Any) -> RunRow:
+        try:
+            send_message(self._store, run, topic, value)
+        except (BadAnswer, UnstorableValue) as error:
+            raise Refusal(422, str(error), field="topic" if type(error) is BadAnswer else "value") from None
+        except SignalRefused as error:
+            raise Refusal(409, str(error)) from None
         return self._store.runs.get(run.id)
 
     def resume(self, run: RunRow, budget: Budget | None, by: str) -> RunRow:

@@ -24,12 +24,18 @@ def _takes_more(function: Any) -> bool:
     return code is None or bool(code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS))
 
 
+def _anything(*args: Any, **kwargs: Any) -> None: ...
+
+
 def signature_of(function: Callable[..., Any]) -> inspect.Signature:
-    """That of the outermost layer which names all its parameters. Raises TypeError or ValueError."""
+    """That of the outermost layer which names all its parameters. Raises TypeError."""
     bound = function.__self__ if type(function) is MethodType else None
     layer = inspect.unwrap(getattr(function, "__func__", function), stop=lambda layer: not _takes_more(layer))
     if _takes_more(layer) or not hasattr(layer, "__wrapped__"):
-        return inspect.signature(function)
+        try:
+            return inspect.signature(function)
+        except ValueError:  # a built-in one that does not tell, such as `time.time`
+            return inspect.signature(_anything)
     return inspect.signature(layer if bound is None else partial(layer, bound), follow_wrapped=False)
 
 

@@ -15,6 +15,8 @@ from typing import Any, Final
 from dagy.spec.problems import Problem
 
 FORMAT_VERSION: Final = 1
+BODY: Final = "__durable__"
+"""The id of a durable flow's one node, which calls its function."""
 RESERVED_NAMES: Final = frozenset({"params", "secrets", "run", "item", "index", "state"})
 TASK_OPTIONS: Final = (
     "retries", "retry_delay_seconds", "timeout_seconds", "concurrency_limit", "cache", "reuse", "executor",
@@ -135,6 +137,10 @@ class FlowSpec:
     lines: dict[tuple[str | int, ...], int] = field(default_factory=dict, compare=False, repr=False)
     # What reading its file found. Validation reports them with its own.
     warnings: list[Problem] = field(default_factory=list, compare=False, repr=False)
+
+    @property
+    def is_durable(self) -> bool:
+        return len(self.nodes) == 1 and BODY in self.nodes
 
     @property
     def folder(self) -> Path:

@@ -69,6 +69,11 @@ def node_class(node: NodeSpec) -> type[FlowNode] | None:
     return None if node.type in CONSTRUCTS else node_registry.get(node.type)
 
 
+def is_durable(node: NodeSpec) -> bool:
+    """Whether it calls a durable flow, once its target is known."""
+    return hasattr(type(node.target), "durable_function")
+
+
 def is_map(node: NodeSpec) -> bool:
     return node.for_each is not UNSET and node.type != "loop"
 
@@ -85,6 +90,10 @@ def ports_of(node: NodeSpec, flow: FlowSpec) -> Ports:
             raise InvalidFlow([Problem("bad-call", cause, "Name a function with `call: module:function`.")])
         read = _cached_function_ports if isinstance(node.target, Hashable) else _function_ports
         ports = read(node.target)
+        if is_durable(node):
+            return replace(
+                ports, outputs={"result": ports.outputs["output"], **_ERROR}, first_output="result"
+            )
         if unnamed := node.config and [name for name in listed_positional(node) if name not in ports.inputs]:
             return replace(ports, inputs=ports.inputs | dict.fromkeys(unnamed, Port(required=True)))
         return ports

@@ -139,12 +139,19 @@ class NodeCompleted(NodeChanged, kinds="completed"):
 class NodeFailed(NodeChanged, kinds="failed timed_out"):
     __slots__ = ()
     error: Error = _detail(0)
-    handled: bool = _detail(1)  # by an error port or `keep_going`
+    handled: bool = _detail(1)  # by an error port, `keep_going` or a durable body
+    # Inside a durable flow, where a failure may be raised again, or reused:
+    raised: bytes = _detail(2, b"")  # the encoded exception
+    uses: bytes = _detail(3, b"")
+    reused_key: bytes = _detail(4, b"")
 
     def __new__(
-        cls, path: str, attempt: int, at: float, error: Error, handled: bool, timed_out: bool
+        cls, path: str, attempt: int, at: float, error: Error, handled: bool, timed_out: bool, *more: bytes
     ) -> Self:
-        return _new(cls, ("timed_out" if timed_out else "failed", path, attempt, at, (error, handled)))
+        return _new(cls, ("timed_out" if timed_out else "failed", path, attempt, at, (error, handled, *more)))
+
+    def values(self) -> Iterable[bytes]:
+        return (self.raised,) if self.raised else ()
 
 
 class NodeSkipped(NodeChanged, kinds="skipped"):
@@ -217,6 +224,46 @@ class StepRecorded(Entry, kinds="step"):
 
     def values(self) -> Iterable[bytes]:
         return (self.value,)
+
+
+class BodyEntry(Entry):
+    """What a replay of a durable flow needs besides its calls' results. The path is that of the flow."""
+
+    __slots__ = ()
+
+
+class BodyBegan(BodyEntry, kinds="body"):
+    """With this code. The calls that follow are what a replay of it must make."""
+
+    __slots__ = ()
+    code: bytes = _detail(0)
+
+    def __new__(cls, path: str, attempt: int, at: float, code: bytes) -> Self:
+        return _new(cls, ("body", path, attempt, at, (code,)))
+
+
+class BodyMarked(BodyEntry, kinds="mark"):
+    """One of its own timers fired or is due at a time, or it emitted something."""
+
+    __slots__ = ()
+    mark: str = _detail(0)
+    due: float | None = _detail(1)
+
+    def __new__(cls, path: str, attempt: int, at: float, mark: str, due: float | None) -> Self:
+        return _new(cls, ("mark", path, attempt, at, (mark, due)))
+
+
+class BodyUnwound(BodyEntry, kinds="unwound"):
+    """It ended by a failure or a cancel."""
+
+    __slots__ = ()
+    uncaught: Sequence[str] = _detail(0)  # the failed calls that a resume tries again
+    off_course: Sequence[str] = _detail(1)  # the calls that it made on its way out
+
+    def __new__(
+        cls, path: str, attempt: int, at: float, uncaught: Sequence[str], off_course: Sequence[str]
+    ) -> Self:
+        return _new(cls, ("unwound", path, attempt, at, (uncaught, off_course)))
 
 
 def pack_entries(entries: Sequence[Entry]) -> bytes:

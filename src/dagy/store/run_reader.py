@@ -156,6 +156,11 @@ class RunReader:
             position = self._db.query(sql, (first, min(first + start, end - 1)))[0][0] or first
         yield from read_entries(self._db, first + start, end, position)
 
+    def count_answers(self, run: RunRow, path: str) -> int:
+        """Of those that are numbered from 0 without a gap."""
+        sql = "SELECT COALESCE(MAX(attempt) + 1, 0) FROM signals WHERE run = ? AND path = ?"
+        return int(self._db.query(sql, (run.num, path))[0][0])
+
     def answers(self, run: RunRow) -> dict[tuple[str, int], bytes | None]:
         found = self._db.query("SELECT path, attempt, value FROM signals WHERE run = ?", (run.num,))
         return {(path, attempt): value for path, attempt, value in found}

@@ -2,8 +2,9 @@
 
 import dataclasses
 import sys
-from collections.abc import Mapping
-from typing import Any
+from collections import UserList
+from collections.abc import Callable, Generator, Mapping
+from typing import Any, Self
 
 MAX_DEPTH = 100
 """How many containers a value may nest."""
@@ -16,6 +17,38 @@ class ErrorDetails(dict[str, Any]):
         if name not in self:
             raise AttributeError(f"An error has no '{name}'. It has {', '.join(self)}.")
         return self[name]
+
+
+class Answer(dict[str, Any]):
+    """What a person answered to `dagy.confirm`."""
+
+    def __bool__(self) -> bool:
+        return self.get("approved") is True
+
+
+class MapResults(UserList[Any]):
+    """What `map` gives in an async body: a list once it is looked at or awaited. Stored as a list."""
+
+    @classmethod
+    def later(
+        cls, wait: Callable[[], list[Any]], awaited: Callable[[], Generator[Any, None, list[Any]]]
+    ) -> Self:
+        results = cls.__new__(cls)
+        vars(results).update(wait=wait, awaited=awaited)
+        return results
+
+    def __getattr__(self, name: str) -> Any:
+        if name != "data":
+            raise AttributeError(name)
+        self.data = vars(self)["wait"]()
+        return self.data
+
+    def __await__(self) -> Generator[Any, None, list[Any]]:
+        if "data" not in vars(self):
+            self.data = yield from vars(self)["awaited"]()
+        return self.data
+
+    __hash__ = object.__hash__  # type: ignore[assignment]  # `asyncio.gather` needs one
 
 
 def is_instance(value: Any, library: str, name: str) -> bool:

@@ -39,6 +39,7 @@ class Tag(IntEnum):
     COUNTER = 16  # map
     DEFAULT_DICT = 17  # name of the factory, map
     NAMESPACE = 18  # map
+    ANSWER = 19  # map
     # Scalars
     BIG_INT = 20  # signed big-endian bytes
     BYTES = 21  # payload

@@ -12,9 +12,10 @@ from functools import partial
 from typing import TypeVar
 
 from dagy.engine.machine.decisions import Decisions, error_value, outputs_of
+from dagy.engine.machine.durable import Durable
 from dagy.engine.machine.scopes import Container, Job, Scope
 from dagy.engine.plan.bindings import Binding, Outputs, value_of
-from dagy.engine.plan.model import EachBody, LoopBody, SubflowBody, WhileBody
+from dagy.engine.plan.model import DurableBody, EachBody, LoopBody, SubflowBody, WhileBody
 from dagy.engine.run_values import RunValues
 from dagy.executors.protocol import Failed
 from dagy.nodes.exceptions import PermanentError
@@ -24,9 +25,6 @@ from dagy.values.codec import pack
 T = TypeVar("T")
 State = dict[str, bytes]
 
-# A map opens no more iterations while the run has this many jobs out, which bounds its memory.
-_MOST_JOBS = 2048
-_FEWEST_ITERATIONS = 16  # so that one map cannot starve another
 _MOST_JOINED_INLINE = 4096  # items
 
 
@@ -40,6 +38,8 @@ def open_container(decisions: Decisions, job: Job) -> Container:
         return _Each(decisions, job, body)
     if isinstance(body, WhileBody):
         return _While(decisions, job, body)
+    if isinstance(body, DurableBody):
+        return Durable(decisions, job)
     assert body is not None
     return _Subflow(decisions, job, body)
 
@@ -251,11 +251,7 @@ class _Each(_Loop):
             return False
         if body.sequential and (self.holding if decisions.previewing and body.next is None else self._open):
             return False
-        if (
-            body.concurrency is None
-            and self.holding >= _FEWEST_ITERATIONS
-            and decisions.at_work >= _MOST_JOBS
-        ):
+        if body.concurrency is None and decisions.is_crowded(self):
             return False
         if body.key is None and body.next is None and type(self._items) is list:
             self._start_item((self._iteration({body.item_name: self._items[self._started]}), None))

@@ -42,6 +42,9 @@ T = TypeVar("T")
 
 _LONGEST_BACKOFF_SECONDS = 300
 _MOST_LOST_WORKERS = 5
+# A container opens no more scopes while the run has this many jobs out, which bounds its memory.
+_MOST_JOBS = 2048
+_FEWEST_SCOPES = 16  # so that one map cannot starve another
 
 
 class Decisions:
@@ -74,6 +77,7 @@ class Decisions:
         self.waiting: dict[str, Job] = {}
         self.containers: dict[str, Container] = {}
         self.evaluations: dict[Evaluation, None] = {}
+        self.bodies_at_work = 0
 
         self.state = RunState.RUNNING
         self.outputs: dict[str, bytes] = {}
@@ -85,7 +89,10 @@ class Decisions:
 
     @property
     def at_work(self) -> int:
-        return len(self.jobs) - len(self.waiting) + len(self.evaluations)
+        return len(self.jobs) - len(self.waiting) + len(self.evaluations) + self.bodies_at_work
+
+    def is_crowded(self, container: Container) -> bool:
+        return container.holding >= _FEWEST_SCOPES and self.at_work >= _MOST_JOBS
 
     @cached_property
     def begun_iterations(self) -> dict[str, set[str]]:
@@ -112,10 +119,10 @@ class Decisions:
             self.agenda.append((self.release, job.scope))
             self.complete(job, outcome.outputs, reused, outcome.uses)
         elif type(outcome) is Failed:
-            job.attempt += not had_begun
-            self._attempt_failed(job, outcome)
+            job.attempt += not (had_begun or reused)
+            self._attempt_failed(job, outcome, reused)
         elif type(outcome) is Waiting:
-            if outcome.takes_answer and job.node.timeout is not None:
+            if outcome.has_deadline and job.node.timeout is not None:
                 outcome = replace(outcome, until=self.now + job.node.timeout)
             self._park(job, outcome, announce=True)
 
@@ -129,7 +136,7 @@ class Decisions:
             return
         if job.node.body is not None:
             container = self.containers[job.path]
-            container.timed_out = True
+            container.on_timer()
             self.drop_where(lambda scope: scope.container is container, stop=True)
         elif job.wait is None:
             self.commands.append(job)
@@ -142,7 +149,7 @@ class Decisions:
     def cancel(self) -> None:
         if self.state is RunState.RUNNING:
             self._cancelled = True
-            self._drop(self.root)
+            self.drop(self.root)
 
     def time_out(self, seconds: float) -> None:
         if self.state is RunState.RUNNING and not self._cancelled:
@@ -237,7 +244,8 @@ class Decisions:
     def _carry_on(self, job: Job, past: NodeHistory) -> None:
         """Pick up a job where an earlier owner left it."""
         job.failures = past.failures
-        if past.wait is not None and past.wait.kind != "budget":
+        is_withdrawn = past.state is NodeState.CANCELLED and past.wait and past.wait.kind == "message"
+        if past.wait is not None and past.wait.kind != "budget" and not is_withdrawn:
             job.key = past.key
             self._park(job, past.wait, announce=past.state is not NodeState.WAITING)
         else:
@@ -257,11 +265,18 @@ class Decisions:
         self.commands.append(NodeCompleted(job.path, job.attempt, self.now, outputs, job.key, reused, uses))
         self._settle(job, outputs, reused)
 
-    def fail(self, job: Job, cause: Failed | Error) -> None:
+    def fail(self, job: Job, cause: Failed | Error, reused: bool = False) -> None:
         """Record a final failure: the job's own, or that of a node inside it."""
         error = cause.at(job.path) if isinstance(cause, Failed) else cause
         timed_out = isinstance(cause, Failed) and cause.timed_out
-        self.commands.append(NodeFailed(job.path, job.attempt, self.now, error, job.node.handled, timed_out))
+        more = (
+            (cause.raised, cause.uses, job.key * reused)
+            if isinstance(cause, Failed) and (cause.raised or reused)
+            else ()
+        )
+        self.commands.append(
+            NodeFailed(job.path, job.attempt, self.now, error, job.node.handled, timed_out, *more)
+        )
         if job.node.handled and error["node"] == job.path:
             self.handled.add(job.path)
         self._settle_failure(job, error)
@@ -279,7 +294,7 @@ class Decisions:
             scope.failure = node.index, error
         self._settle(job, BLOCKED)
         if node.stops_up is not None:
-            self._drop(scope.outer(node.stops_up))
+            self.drop(scope.outer(node.stops_up))
 
     def _settle(self, job: Job, outputs: Outputs, reused: bool = False) -> None:
         node, scope = job.node, job.scope
@@ -316,7 +331,7 @@ class Decisions:
 
     # Retries and waits.
 
-    def _attempt_failed(self, job: Job, failure: Failed) -> None:
+    def _attempt_failed(self, job: Job, failure: Failed, reused: bool = False) -> None:
         dropped = self.is_dropped(job.scope)
         if failure.lost and not dropped and self._lost.get(job.path, 0) < _MOST_LOST_WORKERS:
             self._lost[job.path] = self._lost.get(job.path, 0) + 1
@@ -328,7 +343,7 @@ class Decisions:
             self.commands.append(Timer(due, job, job.attempt))
         else:
             self.agenda.append((self.release, job.scope))
-            self.fail(job, failure)
+            self.fail(job, failure, reused)
 
     def _backoff(self, job: Job) -> float:
         """The delay doubles with each retry. Its jitter is a hash, so that equal nodes spread out."""
@@ -394,23 +409,31 @@ class Decisions:
     # Stopping part of a run, or all of it.
 
     def is_dropped(self, scope: Scope) -> bool:
-        return self._dropping and any(outer.dropped for outer in scope.lineage())
+        return self._dropping and any(outer.dropped for outer in scope.exposed_to())
 
-    def _drop(self, scope: Scope) -> None:
+    def drop(self, scope: Scope, only: Job | None = None) -> None:
+        """`only` is all that the scope holds, if that is known."""
         if not scope.dropped:
-            scope.dropped = True
-            self.drop_where(lambda other: other is scope, stop=True)
+            scope.dropped = self._dropping = True
+            if only is None:
+                self.drop_where(lambda other: other is scope, stop=True)
+            else:
+                self.agenda.append((self._abandon, only))
 
     def drop_where(self, chosen: Callable[[Scope], bool], *, stop: bool) -> None:
         """Start nothing more in these scopes. With `stop`, what is running there is cancelled too."""
         self._dropping = True
         subjects: list[Job | Evaluation] = [*self.jobs.values(), *self.evaluations]
         for subject in subjects:
-            scope = next(filter(chosen, subject.scope.lineage()), None)
+            scope = next(filter(chosen, subject.scope.exposed_to()), None)
             if scope is not None:
                 scope.dropped = True
                 if isinstance(subject, Job) and (stop or not subject.running):
                     self.agenda.append((self._abandon, subject))
+        for container in self.containers.values():
+            if (scope := next(filter(chosen, container.job.scope.exposed_to()), None)) is not None:
+                scope.dropped = True
+                container.on_drop()
 
     def _abandon(self, job: Job) -> None:
         if not job.live:

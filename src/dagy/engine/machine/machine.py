@@ -12,10 +12,12 @@ from collections.abc import Mapping
 from dagy.engine.history import NodeHistory
 from dagy.engine.machine.containers import open_container
 from dagy.engine.machine.decisions import Decisions
+from dagy.engine.machine.durable import Durable
 from dagy.engine.machine.messages import (
     Admitted,
     Answered,
     Began,
+    BodyEvent,
     Cancelled,
     Command,
     Ended,
@@ -47,6 +49,7 @@ class Machine:
     ) -> None:
         root = Scope(plan.block, "", params)
         self._decisions = Decisions(root, values.inline(), past, open_container, is_rerun, previewing)
+        self.jobs: Mapping[str, Job] = self._decisions.jobs
         self.waiting: Mapping[str, Job] = self._decisions.waiting
 
     def handle(self, event: Event, now: float) -> list[Command]:
@@ -57,10 +60,16 @@ class Machine:
             decisions.began(event.job, event.inputs, event.key)
         elif type(event) is Ended:
             decisions.ended(event.job, event.outcome, event.key, event.reused)
+        elif isinstance(event, BodyEvent):
+            if (
+                isinstance(body := decisions.containers.get(event.job.path), Durable)
+                and body.job is event.job
+            ):
+                body.handle(event)
         elif type(event) is TimerFired:
             decisions.timer_fired(event.timer)
         elif type(event) is Answered:
-            decisions.answered(event.job, {event.port: event.value})
+            decisions.answered(event.job, event.outputs)
         elif type(event) is Evaluated:
             decisions.evaluated(event.evaluation, event.result)
         elif type(event) is Started:
@@ -86,6 +95,10 @@ class Machine:
     def is_idle(self) -> bool:
         """Whether all that is left to do is waiting."""
         return not self._decisions.at_work
+
+    @property
+    def has_busy_bodies(self) -> bool:
+        return self._decisions.bodies_at_work > 0
 
     @property
     def state(self) -> RunState:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from dagy.engine.machine.scopes import Job, Scope
+from dagy.engine.plan.bindings import Outputs
+from dagy.engine.plan.model import Block
 from dagy.engine.run_values import RunValues
 from dagy.executors.failures import failure_of
-from dagy.executors.protocol import Failed, Outcome
-from dagy.store.journal import Entry
+from dagy.executors.protocol import Done, Failed, Outcome
+from dagy.store.journal import Entry, Error
 
 
 @dataclass(slots=True)
@@ -46,7 +48,18 @@ def evaluated(work: Callable[[RunValues], Any], values: RunValues) -> Any:
         return failure_of(error).masked(values.codec.masker.mask)
 
 
-Command = Entry | Job | Timer | Stop | Evaluation
+@dataclass(slots=True)
+class Notice:
+    """For a durable flow's body, once the entries before it are committed. `rest`: it has only waits left."""
+
+    job: Job
+    kind: Literal["run", "result", "mark", "interrupt", "rest", "set aside"]
+    path: str = ""  # of the call that has this result, or the mark
+    outputs: Outputs | None = None
+    error: Error | None = None
+
+
+Command = Entry | Job | Notice | Timer | Stop | Evaluation
 """An entry is to be journalled. A job is to be attempted, once the entries before it are committed."""
 
 
@@ -75,8 +88,7 @@ class Ended:
 @dataclass(slots=True)
 class Answered:
     job: Job
-    port: str
-    value: bytes
+    outputs: dict[str, bytes]
 
 
 @dataclass(slots=True)
@@ -108,4 +120,47 @@ class Cancelled:
     """The whole run is to stop."""
 
 
-Event = Started | Began | Ended | Answered | TimerFired | Evaluated | Admitted | TimedOut | Cancelled
+@dataclass(slots=True)
+class BodyEvent:
+    """From the body of the durable flow that this job runs."""
+
+    job: Job
+
+
+@dataclass(slots=True)
+class Called(BodyEvent):
+    path: str
+    block: Block
+    variables: dict[str, bytes]
+    is_clean_up: bool = False  # made after the body was interrupted
+    is_renewed: bool = False  # made after the end of the call that this rerun's `--from` names
+
+
+@dataclass(slots=True)
+class Withdrawn(BodyEvent):
+    path: str
+
+
+@dataclass(slots=True)
+class Blocked(BodyEvent):
+    """It can do nothing until a call ends, or until that time."""
+
+    heard: int  # how many notices it had had; with more on their way this says nothing
+    until: float | None = None
+
+
+@dataclass(slots=True)
+class Unblocked(BodyEvent):
+    mark: str = ""  # what woke it, to be journalled and handed back in its turn
+
+
+@dataclass(slots=True)
+class Returned(BodyEvent):
+    outcome: Done | Failed | Error  # the last is that of one of its calls
+    uncaught: Sequence[str] = ()
+    off_course: Sequence[str] = ()
+
+
+Event = (
+    Started | Began | Ended | Answered | TimerFired | Evaluated | Admitted | TimedOut | Cancelled | BodyEvent
+)

@@ -24,8 +24,22 @@ class Scope:
     """One execution of a block."""
 
     __slots__ = (
-        "block", "busy", "container", "dropped", "failure", "fresh", "number", "parent", "prefix", "results",
-        "stale", "unsettled", "variables", "waits_for",
+        "block",
+        "busy",
+        "container",
+        "dropped",
+        "failure",
+        "fresh",
+        "is_renewed",
+        "number",
+        "parent",
+        "prefix",
+        "results",
+        "shielded",
+        "stale",
+        "unsettled",
+        "variables",
+        "waits_for",
     )  # fmt: skip
 
     def __init__(
@@ -50,6 +64,8 @@ class Scope:
         self.failure: tuple[int, Error] | None = None  # that of the first failed node in the block
         self.busy = 0  # jobs and inner scopes at work; at 0 the scope gives up its loop's slot
         self.dropped = False  # by a break, a timeout, a cancel or fail_fast: nothing new starts in it
+        self.shielded = False  # from a drop of the scopes around it
+        self.is_renewed: bool = self.parent is not None and self.parent.is_renewed  # see `Called`
 
     def outer(self, up: int) -> Scope:
         scope = self
@@ -63,6 +79,13 @@ class Scope:
         while scope is not None:
             yield scope
             scope = scope.parent
+
+    def exposed_to(self) -> Iterator[Scope]:
+        """The scopes whose drop reaches this one."""
+        scope: Scope | None = self
+        while scope is not None:
+            yield scope
+            scope = None if scope.shielded else scope.parent
 
 
 class Job:
@@ -98,6 +121,14 @@ class Container(ABC):
 
     def is_full(self) -> bool:
         return False
+
+    def on_timer(self) -> None:
+        """The scopes that it has open are dropped next."""
+        self.timed_out = True
+
+    def on_drop(self) -> None:
+        """A scope around it has been dropped."""
+        return
 
     @abstractmethod
     def schedule(self) -> None:

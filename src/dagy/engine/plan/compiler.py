@@ -16,7 +16,18 @@ from dagy.engine.plan import bindings
 from dagy.engine.plan.bindings import Binding
 from dagy.engine.plan.definitions import Definition
 from dagy.engine.plan.limited import limit_of_node, limit_of_run
-from dagy.engine.plan.model import Block, Code, EachBody, Input, Plan, PlanNode, SubflowBody, WhileBody
+from dagy.engine.plan.model import (
+    MOST_BODIES,
+    Block,
+    Code,
+    DurableBody,
+    EachBody,
+    Input,
+    Plan,
+    PlanNode,
+    SubflowBody,
+    WhileBody,
+)
 from dagy.engine.plan.names import Level
 from dagy.engine.plan.spending import records_usage
 from dagy.executors.protocol import Work
@@ -36,8 +47,8 @@ from dagy.spec.expressions.templates import (
 )
 from dagy.spec.importing.targets import import_target
 from dagy.spec.literals import unwrap
-from dagy.spec.model import TASK_OPTIONS, UNSET, FlowSpec, NodeSpec
-from dagy.spec.ports import ANY_PORT, Port, Ports, is_map, node_class, ports_of, ports_outside
+from dagy.spec.model import BODY, TASK_OPTIONS, UNSET, FlowSpec, NodeSpec
+from dagy.spec.ports import ANY_PORT, Port, Ports, is_durable, is_map, node_class, ports_of, ports_outside
 from dagy.spec.problems import InvalidFlow
 from dagy.spec.validation.flow_rules import validate
 from dagy.spec.wiring import variables_inside
@@ -48,18 +59,29 @@ from dagy.values.types import DataType, converter
 Convert = Callable[[Any], Any]
 
 
-def compile_plan(spec: FlowSpec) -> Plan:
-    """Raises InvalidFlow, with every error that validation finds."""
-    if errors := [problem for problem in validate(spec) if problem.severity == "error"]:
-        raise InvalidFlow(errors)
+Adjust = Callable[[PlanNode, NodeSpec, FlowSpec], None]
+
+
+def compile_plan(spec: FlowSpec, adjust: Adjust | None = None) -> Plan:
+    """Raises InvalidFlow, with every error. `adjust` may change each node once it is made."""
     compiler = _Compiler()
-    block = compiler.flow(spec, "", _Inherited(None, True, False, spec.name))
-    _trace_failures(block, False, 0 if spec.fail_fast else None)
-    if spec.budget:
-        spends = cache(records_usage)
-        for planned in compiler.nodes.values():
-            planned.spends = spends(planned.code)
-    return Plan(spec, block, compiler.nodes, Definition.of(spec), limit_of_run(spec))
+    block = compiler.whole(spec, "", _Inherited(None, True, False, spec.name, bool(spec.budget), adjust))
+    return Plan(spec, block, compiler.nodes, Definition.of(spec), limit_of_run(spec), compiler.has_bodies)
+
+
+def _compile_call(
+    flow: FlowSpec, prefix: str, inherited: _Inherited, call: FlowSpec, code: Code | None
+) -> Block:
+    """The one node takes its path from its scope, and the body decides what its failure means."""
+    call = replace(call, name=flow.name, version=flow.version, file=flow.file)
+    block = _Compiler().whole(call, prefix, inherited)
+    [planned] = block.nodes
+    planned.name, planned.handled = "", True
+    if planned.work is not None and planned.traits.joins_lists:
+        planned.work.fan_in = frozenset(given.port for given in planned.inputs)
+    if code is not None and planned.work is not None and planned.work.is_async:
+        planned.code, planned.on_body_loop = code, True
+    return block
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,10 +92,16 @@ class _Inherited:
     reuse: bool
     pickle: bool
     root: str  # the name of the outermost flow
+    has_budget: bool
+    adjust: Adjust | None
+    in_body: bool = False  # of a durable flow, at any depth
 
     def inside(self, node: NodeSpec) -> _Inherited:
-        executor = node.executor or (node.flow and node.flow.executor) or self.executor
-        return _Inherited(executor, self.reuse and node.reuse, self.pickle or node.pickle, self.root)
+        flow = _flow_of(node)
+        executor = node.executor or (flow and flow.executor) or self.executor
+        return replace(
+            self, executor=executor, reuse=self.reuse and node.reuse, pickle=self.pickle or node.pickle
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,9 +119,21 @@ class _Function:
 class _Compiler:
     def __init__(self) -> None:
         self.nodes: dict[str, PlanNode] = {}
+        self.has_bodies = False
         self._codes: dict[tuple[Any, ...], Code] = {}
         self._functions: dict[int, _Function] = {}
         self._folders: dict[int, Path] = {}
+
+    def whole(self, spec: FlowSpec, prefix: str, inherited: _Inherited) -> Block:
+        if errors := [problem for problem in validate(spec) if problem.severity == "error"]:
+            raise InvalidFlow(errors)
+        block = self.flow(spec, prefix, inherited)
+        _trace_failures(block, False, 0 if spec.fail_fast else None)
+        if inherited.has_budget:
+            spends = cache(records_usage)
+            for planned in self.nodes.values():
+                planned.spends = planned.work is not None and spends(planned.code)
+        return block
 
     def flow(self, spec: FlowSpec, prefix: str, inherited: _Inherited) -> Block:
         self._folders[id(spec)] = spec.folder
@@ -110,6 +150,8 @@ class _Compiler:
         for planned, node, ports in zip(planned_nodes, nodes.values(), declared, strict=True):
             level.nodes[planned.name] = planned, ports_outside(node, ports)
         for planned, node, ports in zip(planned_nodes, nodes.values(), declared, strict=True):
+            if planned.name == BODY and not prefix and level.flow.is_durable:
+                planned.name = planned.address = ""  # its calls are the run's own nodes
             level.reader = self.nodes[planned.address] = planned
             planned.when = level.setting(node.when)
             if node.after or node.after_any:
@@ -121,6 +163,8 @@ class _Compiler:
                 self._loop(planned, node, level, inherited.inside(node))
             else:
                 self._single(planned, node, ports, level, inherited)
+            if inherited.adjust is not None:
+                inherited.adjust(self.nodes[planned.address], node, level.flow)
         level.reader = None
         _count_upstream(level.block)
 
@@ -134,12 +178,19 @@ class _Compiler:
         if node.flow is not None:
             self._subflow(planned, node, ports, level, inherited.inside(node))
             return
-        flow = level.flow
+        flow = _flow_of(node) or level.flow
         work = planned.work = Work(
-            None, node.type, False, False, flow.name, flow.version, self._folders[id(flow)], node.retries
+            None,
+            node.type,
+            False,
+            False,
+            flow.name,
+            flow.version,
+            self._folders.get(id(flow)) or flow.folder,
+            node.retries,
         )
         work.timeout, work.resources = node.timeout_seconds, node.resources
-        work.pickle = node.pickle or inherited.pickle
+        work.pickle, work.stores_exception = node.pickle or inherited.pickle, inherited.in_body
         paths: frozenset[str] = frozenset()
         if (cls := node_class(node)) is not None:
             self._node_class(planned, work, cls, node, ports, level)
@@ -151,9 +202,14 @@ class _Compiler:
                 function.positional,
             )
             work.adapters, planned.code, paths = function.adapters, function.code, function.paths
+            if (traits := getattr(work.target, "_traits", None)) is not None and type(traits) is Traits:
+                planned.traits, work.timeout = traits, None
             if node.config:
                 work.positional = positional_inputs(work.target, listed_positional(node))
         self._inputs(planned, node, ports, level, paths, work.folder)
+        if is_durable(node) or planned.traits.is_durable:
+            self._durable(planned, work, flow, replace(inherited.inside(node), in_body=True))
+            return
         planned.retries, planned.retry_delay = node.retries, node.retry_delay_seconds
         planned.cache, planned.reuse = node.cache, node.reuse and inherited.reuse
         planned.executor = node.executor or inherited.executor
@@ -166,8 +222,15 @@ class _Compiler:
             name = (work.folder, node.call) if node.call else (work.folder, inherited.root, planned.address)
             planned.limit = (*name, node.concurrency_limit), node.concurrency_limit
 
+    def _durable(self, planned: PlanNode, work: Work, flow: FlowSpec, inherited: _Inherited) -> None:
+        work.is_body, work.timeout, work.result_port = True, None, "result"
+        compile_call = partial(_compile_call, flow, planned.address and f"{planned.address}/", inherited)
+        planned.work, planned.body = None, DurableBody(work, work.target, compile_call)
+        self.has_bodies = True
+
     def _function(self, target: Any, ports: Ports) -> _Function:
         function = getattr(target, "plain_function", target)  # a task, outside a flow, only passes calls on
+        function = getattr(target, "durable_function", function)
         annotations = {name: port.annotation for name, port in ports.inputs.items()}
         self._functions[id(target)] = described = _Function(
             function,
@@ -322,11 +385,22 @@ class _Compiler:
             inner.setting(node.continue_if),
             node.as_,
             replace(inner, nodes={}).setting(node.key),
-            _concurrency(node),
+            _concurrency(node, self._holds_bodies(planned)),
             sequential,
             node.keep_going,
         )
         return planned.body
+
+    def _holds_bodies(self, planned: PlanNode) -> bool:
+        inside = (
+            node for address, node in self.nodes.items() if f"{address}/".startswith(f"{planned.address}/")
+        )
+        return self.has_bodies and any(isinstance(node.body, DurableBody) for node in inside)
+
+
+def _flow_of(node: NodeSpec) -> FlowSpec | None:
+    flow: FlowSpec | None = node.target.spec if is_durable(node) else node.flow
+    return flow
 
 
 def _with_task_options(node: NodeSpec) -> NodeSpec:
@@ -341,10 +415,10 @@ def _with_task_options(node: NodeSpec) -> NodeSpec:
     return replace(node, **{key: options[key] for key in unset if key in options})
 
 
-def _concurrency(node: NodeSpec) -> int | None:
+def _concurrency(node: NodeSpec, holds_bodies: bool) -> int | None:
     """A loop or a sub-flow makes no attempts of its own, so its `concurrency_limit` bounds its items."""
-    limit = node.concurrency_limit if node.is_loop or node.flow is not None else 0
-    return min(filter(None, (node.concurrency, limit)), default=None)
+    limit = node.concurrency_limit if node.is_loop or _flow_of(node) else 0
+    return min(filter(None, (node.concurrency or holds_bodies * MOST_BODIES, limit)), default=None)
 
 
 def _count_upstream(block: Block) -> None:
@@ -357,7 +431,7 @@ def _trace_failures(block: Block, handled: bool, stops_up: int | None) -> None:
     for planned in block.nodes:
         planned.handled = handled or planned.catches
         planned.stops_up = None if planned.catches else stops_up
-        if (body := planned.body) is not None:
+        if (body := planned.body) is not None and not isinstance(body, DurableBody):
             fails_fast = isinstance(body, SubflowBody) and body.fail_fast
             keeps_going = isinstance(body, EachBody) and body.keep_going
             outward = None if keeps_going or planned.stops_up is None else planned.stops_up + 1

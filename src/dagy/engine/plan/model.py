@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -11,6 +12,9 @@ from dagy.executors.protocol import Work
 from dagy.nodes.traits import NO_TRAITS, Traits
 from dagy.spec.model import FlowSpec
 from dagy.spec.shared_limits import Limit
+
+MOST_BODIES = 128
+"""How many durable flows are at work inside one container, since each takes a thread."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -76,6 +80,7 @@ class PlanNode:
 
     executor: str | None = None
     needs_process: bool = False
+    on_body_loop: bool = False  # a coroutine that needs the event loop of the body that calls it
     traits: Traits = NO_TRAITS
     spends: bool = False  # its code records token usage; looked for only if the flow has a budget
     limit: tuple[tuple[Any, ...], int] | None = None  # the name and size of its concurrency limit
@@ -134,7 +139,17 @@ class WhileBody(LoopBody):
     max_iterations: int
 
 
-Body = SubflowBody | EachBody | WhileBody
+@dataclass(slots=True, eq=False)
+class DurableBody:
+    """A function that really runs. Its nodes are compiled as it calls them."""
+
+    work: Work
+    code: Any  # the function or class
+    compile: Callable[[FlowSpec, Code | None], Block]  # one call, given as a flow of one node
+    callees: dict[object, Any] = field(default_factory=dict)  # a cache for whoever runs it
+
+
+Body = SubflowBody | EachBody | WhileBody | DurableBody
 
 
 @dataclass(eq=False)
@@ -144,3 +159,4 @@ class Plan:
     nodes: dict[str, PlanNode]  # by address; for a map, the node of its iterations
     definition: Definition
     limited: Limited | None = None  # the whole run
+    has_bodies: bool = False

@@ -7,8 +7,9 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from dagy.engine.history import History, NodeHistory
+from dagy.engine.machine.messages import Ended
 from dagy.engine.machine.scopes import Job
-from dagy.engine.plan.model import Plan
+from dagy.engine.plan.model import DurableBody, Plan
 from dagy.engine.reuse.codes import Codes, NodeCode
 from dagy.engine.reuse.evidence import Evidence, changed_names, uses_in, without_names
 from dagy.engine.reuse.keys import (
@@ -27,7 +28,7 @@ from dagy.engine.reuse.pairing import EarlierCall, Pairing
 from dagy.engine.reuse.records import Record
 from dagy.engine.reuse.renewals import Renewal
 from dagy.engine.reuse.steps import is_step_of, step_reads
-from dagy.executors.protocol import Call, RunFacts
+from dagy.executors.protocol import Call, Done, Failed, RunFacts
 from dagy.fingerprints.observed import classes_in
 from dagy.fingerprints.uses import PARAMETER, PRESENT, PRODUCT, UNKNOWN
 from dagy.nodes.execution import NodeState
@@ -50,6 +51,10 @@ class Found(NamedTuple):
     key: bytes
     record: Record
     reason: str
+    caught: Failed | None = None  # in place of outputs: a failure that a durable body went on from
+
+    def ending(self, job: Job) -> Ended:
+        return Ended(job, self.caught or Done(dict(self.outputs)), self.key, reused=True, record=self.record)
 
 
 class _Standing(NamedTuple):
@@ -111,14 +116,18 @@ class Reuse:
 
     def _standing(self, job: Job, key: bytes, code: NodeCode) -> _Standing:
         pairing, path = self._pairing, job.path
-        covering = [number for number, renewal in enumerate(self._renewals) if renewal.covers(job)]
+        covering = [number for number, renewal in enumerate(self._renewals) if self._covers(renewal, job)]
         mark = self._renewals[covering[-1]].mark if covering else b""
         if (begun := self._own.nodes.get(path)) and begun.key:  # before this run was interrupted
             was = widened(begun.key)
             earlier = pairing.with_identity(was, path)
             is_renewed = earlier is not None and renewal_of(earlier.key) != renewal_of(was)
             return _Standing(earlier, renewal_of(was), seat_of(was, path), is_renewed)
-        if (earlier := None if begun and begun.attempts else pairing.take(path, key, code)) is None:
+        if (
+            earlier := None
+            if begun and begun.attempts
+            else pairing.take(path, key, code, _may_have_moved(job))
+        ) is None:
             is_free = (begun and begun.attempts) or not pairing.has_seat(key, path)
             seat = path if is_free else f"{path}#{self._run.id}"
             return _Standing(
@@ -138,7 +147,7 @@ class Reuse:
                 return reason
             assert past is not None
             return self._differences(widened(past.key), (), key, code) or "another call took its result"
-        outputs = earlier.past.outputs
+        outputs = {} if self._caught(job, earlier) else earlier.past.outputs
         if reason := self._unusable(job, earlier.past):
             return reason
         if reason := self._differences(earlier.key, earlier.record, key, code):
@@ -148,6 +157,21 @@ class Reuse:
         if earlier.is_inherited and any(key[ORDER]):
             return "it did not run last time"  # and what it comes after may have run again since
         return self._facts.codec.loss((outputs or {}).values())
+
+    def _caught(self, job: Job, earlier: EarlierCall) -> Failed | None:
+        """What followed it rests on it. A task's timeout or crash is not its code's doing, so is not kept."""
+        past = earlier.past
+        if (
+            not (past.error and past.failed_for_good and past.handled and _is_call(job))
+            or self._run.meta.only_failed
+        ):
+            return None
+        if not (past.raised or job.node.traits.waits):
+            return None
+        texts = past.error["type"], past.error["message"], past.error["traceback"]
+        return Failed(
+            *texts, retryable=False, timed_out=past.state is NodeState.TIMED_OUT, raised=past.raised
+        )
 
     def _unusable(self, job: Job, past: NodeHistory | None) -> str | None:
         outputs = past.outputs if past else None
@@ -184,6 +208,8 @@ class Reuse:
             )
             return Found(outputs, key, earlier.record, "--only-failed keeps it")
         record = earlier.record
+        if caught := self._caught(job, earlier):
+            return Found({}, key, record, "nothing changed, and the flow caught its failure", caught)
         if earlier.key[CODE] != code.digest:
             record = self._adopt(call, code, outputs, job.node.cache)
         is_overlooked = (
@@ -257,7 +283,32 @@ class Reuse:
 
     def is_renewed(self, job: Job) -> bool:
         """By this run's own `--from`."""
-        return any(renewal.run_id == self._run.id and renewal.covers(job) for renewal in self._renewals)
+        return any(
+            renewal.run_id == self._run.id and self._covers(renewal, job) for renewal in self._renewals
+        )
+
+    def _covers(self, renewal: Renewal, job: Job) -> bool:
+        return (job.scope.is_renewed and renewal.run_id == self._run.id) or renewal.covers(job)
+
+    def is_from(self, path: str) -> bool:
+        """Whether this run's own `--from` names that call, or something inside it."""
+        return self.is_rerun and any(
+            each.run_id == self._run.id and each.is_within(path) for each in self._renewals
+        )
+
+    def earlier_order(self, path: str) -> int | None:
+        """Where in the run before a call at this path ended, if it did."""
+        past = self._pairing.nodes.get(path)
+        return past.order if past and (past.outputs is not None or past.failed_for_good) else None
+
+
+def _is_call(job: Job) -> bool:
+    return job.scope.container is not None and isinstance(job.scope.container.job.node.body, DurableBody)
+
+
+def _may_have_moved(job: Job) -> bool:
+    """A body's wait, or its call with no arguments such as `now()`, is about that very body."""
+    return not _is_call(job) or (bool(job.inputs or job.config) and not job.node.traits.waits)
 
 
 def _listed(names: list[str]) -> str:

@@ -107,7 +107,7 @@ class Pairing:
     def _by_identity(self) -> dict[tuple[bytes, str], EarlierCall]:
         return {call.identity: call for call in self._calls}
 
-    def take(self, path: str, key: bytes, code: NodeCode) -> EarlierCall | None:
+    def take(self, path: str, key: bytes, code: NodeCode, may_have_moved: bool) -> EarlierCall | None:
         """One earlier side effect cannot stand for two, so each call is given out once."""
         with self._lock:
             own = self.at.get(path)
@@ -115,7 +115,7 @@ class Pairing:
                 own = None
             if not (is_same := own is not None and _is_call_of(own, code)):
                 self._left.add(path)
-            first = self._first(path, key, code) if self._left else None
+            first = self._first(path, key, code) if self._left and may_have_moved else None
             if first is not None and (not is_same or first.path in self._left):
                 own = first
             elif own is not None and not self.may_be_of(own, code):

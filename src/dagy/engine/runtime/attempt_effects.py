@@ -54,6 +54,7 @@ class RunEffects:
         self.echoes = echoes
         self.steps = history.steps
         self.recalled: set[str] = set()  # the paths that have taken a step from an earlier attempt
+        self.raised: dict[str, bytes] = {}  # the encoded exceptions of nodes under a durable body, by path
         self.spenders = history.spenders
         self.tokens = history.input_tokens + history.output_tokens
         self.cost_usd = history.cost_usd or 0.0

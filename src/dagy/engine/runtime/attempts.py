@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from time import time
 from typing import Any
@@ -26,7 +27,7 @@ Stop = Callable[[], None]
 
 
 class Attempts:
-    """All but `prepare` and `host` is called with the ledger's lock held."""
+    """All but `prepare`, `find_reused` and `host` is called with the ledger's lock held."""
 
     def __init__(self, effects: RunEffects, preparer: Preparer, skips_commit_actions: bool) -> None:
         self.effects = effects
@@ -51,7 +52,7 @@ class Attempts:
         except Exception as error:
             return Ended(job, failure_of(error))
         if type(found) is Found:
-            return Ended(job, Done(dict(found.outputs)), found.key, reused=True, record=found.record)
+            return found.ending(job)
         spends = job.node.spends or (effects.spenders and job.node.address in effects.spenders)
         if spends and effects.budget_spent():
             return Ended(job, Waiting("budget", None, NULL), call.key)
@@ -61,6 +62,13 @@ class Attempts:
             except Exception as error:
                 return Ended(job, failure_of(error))
         return call
+
+    def find_reused(self, job: Job, remote: bool) -> Ended | None:
+        """Only the part of `prepare` that looks for a result. It leaves any trouble for that to meet."""
+        with suppress(Exception):
+            if type(found := self.effects.reuse.find(job, self.preparer.prepare(job, remote))) is Found:
+                return found.ending(job)
+        return None
 
     def host(self, job: Job, call: Call) -> AttemptHost:
         return AttemptHost(self.effects, job, call)
@@ -96,6 +104,9 @@ class Attempts:
             if outcome.origin != "node" and job.live:
                 self._stop_run(job, outcome)
                 return
+            if job.node.work is not None and job.node.work.stores_exception:
+                self.effects.raised[job.path] = outcome.raised
+                outcome.uses = self._uses_of_failure(ended, outcome)
         elif type(outcome) is Done and job.live:
             self._note_result(ended, outcome)
             if outcome.commit_actions and not self._skips_commit_actions:
@@ -128,6 +139,13 @@ class Attempts:
                 )
             ended.key = b""  # the journal has it from when it began
         done.uses = self._records.write(record) if record else b""
+
+    def _uses_of_failure(self, ended: Ended, failure: Failed) -> bytes:
+        """Its record stands alone, since the machine journals it only if no retry follows."""
+        reuse, job, record = self.effects.reuse, ended.job, ended.record
+        if failure.raised and not ended.reused:
+            record = reuse.evidence.record(reuse.codes.of(job.node), failure.uses, job.inputs.values())
+        return RecordWriter().write(record)
 
     def _stop_run(self, job: Job, failure: Failed) -> None:
         """After one more commit, which keeps the results that have arrived."""

@@ -14,9 +14,10 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 from dagy.engine.executor_choice import executor_of
-from dagy.engine.machine.messages import Ended
+from dagy.engine.machine.messages import Ended, Notice
 from dagy.engine.machine.scopes import Job
 from dagy.engine.runtime.attempts import Attempts
+from dagy.engine.runtime.ledger import unlocked
 from dagy.engine.runtime.options import Options
 from dagy.engine.runtime.remote import Remote
 from dagy.engine.runtime.threads import Threads
@@ -33,6 +34,8 @@ _QUICK_STREAK = 8
 class Dispatcher:
     """It is called with the ledger's lock held."""
 
+    to_bodies: Callable[[Job | Notice], None]
+
     def __init__(
         self,
         attempts: Attempts,
@@ -40,7 +43,7 @@ class Dispatcher:
         default_executor: str,
         open_executor: Callable[[str], Executor],
     ) -> None:
-        self._attempts = attempts
+        self.attempts = attempts
         self._ledger = attempts.ledger
         self._default_executor = default_executor
         self._open_executor = open_executor
@@ -50,40 +53,71 @@ class Dispatcher:
         self._bound_for: dict[Job, Remote] = {}
 
         self._ready: deque[Job] = deque()
-        self._threads = options.threads or Threads()
+        self.threads = options.threads or Threads()
         self._at_work = 0  # how many of them
         self._committers: set[int] = set()  # the threads that take the next job after their own commit
         self._taken_at = 0.0
         self._slow = False
         self.watched = False  # the supervisor is looking every millisecond, and needs no waking
 
-    def launch(self, jobs: Sequence[Job]) -> None:
-        on_loop = []
+    def launch(self, jobs: Sequence[Job | Notice], keep: str | None = None) -> Job | None:
+        """Gives back the job at the path `keep`, if it would have gone to a thread and one may be spared."""
+        on_loop, kept = [], None
         for job in jobs:
+            if not isinstance(job, Job):
+                self.to_bodies(job)
+                continue
+            if job.node.body is not None:
+                self.attempts.effects.limits.admit(job)
+                continue
             node = job.node
-            if node.body is not None:
-                self._attempts.effects.limits.admit(job)
+            if node.limit is not None and not self.attempts.slots.take(job):
                 continue
-            if node.limit is not None and not self._attempts.slots.take(job):
-                continue
-            if (name := executor_of(job, self._default_executor)) != "local":
+            if node.on_body_loop:
+                self.to_bodies(job)
+            elif (name := executor_of(job, self._default_executor)) != "local":
                 self._remote(name).launch(job)
             elif node.work is not None and node.work.is_async:
                 on_loop.append(job)
+            elif job.path == keep and len(self.attempts.active) < self.threads.limit:
+                kept = job
             else:
                 self._ready.append(job)
         if on_loop:
             if self._on_loop is None:
                 from dagy.engine.runtime.on_loop import OnLoop
 
-                self._on_loop = OnLoop(self._attempts, self._options, self._threads.context)
+                self._on_loop = OnLoop(self.attempts, self._options, self.threads.context)
             self._on_loop.launch(on_loop)
         self._see_to_ready()
+        return kept
+
+    def run_here(self, job: Job) -> None:
+        """For a thread that would otherwise wait for the job."""
+        lock = self._ledger.lock
+        lock.release()
+        try:
+            ended = self.carry_out(job)
+        finally:
+            lock.acquire()
+        if ended is not None:
+            self.attempts.record(ended)
+            self._ledger.move_on()
+
+    def reuse_or_launch(self, job: Job) -> None:
+        """A job that is reused has ended when this returns."""
+        with unlocked(self._ledger):
+            ended = self.attempts.find_reused(job, executor_of(job, self._default_executor) != "local")
+        if ended is None:
+            self.launch([job])
+        else:
+            self.attempts.record(ended)
+            self._ledger.move_on()
 
     def _remote(self, name: str) -> Remote:
         if name not in self._remotes:
             connect, to_thread = partial(self._open_executor, name), partial(self._prepare_for, name)
-            self._remotes[name] = Remote(self._attempts, connect, to_thread)
+            self._remotes[name] = Remote(self.attempts, connect, to_thread)
         return self._remotes[name]
 
     def _prepare_for(self, name: str, jobs: list[Job]) -> None:
@@ -102,24 +136,24 @@ class Dispatcher:
 
     def attend(self) -> None:
         """The supervisor's round: start the jobs that got a slot, and add threads for those kept waiting."""
-        if granted := self._attempts.slots.granted():
+        if granted := self.attempts.slots.granted():
             self.launch(granted)
         for remote in self._remotes.values():
             remote.feed()  # a cluster may have grown
-        if not self._ready or self._attempts.paused:
+        if not self._ready or self.attempts.paused:
             return
         if self._slow or monotonic() - self._taken_at > _SLOW_SECONDS:
             self._add_threads(min(len(self._ready), max(self._at_work, 4)))
 
     @property
     def needs_watching(self) -> bool:
-        return bool(self._ready) and not self._attempts.paused and self._at_work < self._threads.limit
+        return bool(self._ready) and not self.attempts.paused and self._at_work < self.threads.limit
 
     def _add_threads(self, count: int) -> None:
         self._taken_at = monotonic()
-        for _ in range(min(count, self._threads.limit - self._at_work)):
+        for _ in range(min(count, self.threads.limit - self._at_work)):
             self._at_work += 1
-            self._threads.start(self._thread)
+            self.threads.start(self._thread)
 
     def _thread(self) -> None:
         with self._ledger.lock:
@@ -128,11 +162,11 @@ class Dispatcher:
             except BaseException as error:
                 self._ledger.abort(error)
             self._at_work -= 1
-            if self._ready or self._attempts.paused:
+            if self._ready or self.attempts.paused:
                 self._ledger.wake()
 
     def _work(self) -> None:
-        attempts, ledger, ready, lock = self._attempts, self._ledger, self._ready, self._ledger.lock
+        attempts, ledger, ready, lock = self.attempts, self._ledger, self._ready, self._ledger.lock
         me, streak = threading.get_ident(), 0
         while ready and not attempts.paused and ledger.failure is None:
             job = ready.popleft()
@@ -166,11 +200,11 @@ class Dispatcher:
 
     def carry_out(self, job: Job) -> Ended | None:
         """On this thread, without the lock. None if the attempt is no longer wanted."""
-        attempts = self._attempts
+        attempts = self.attempts
         call = attempts.prepare(job)
         if isinstance(call, Ended):
             return call
         with self._ledger.lock:
             if not attempts.begin(job, call, None):
                 return None
-        return Ended(job, self._threads.perform(call, attempts.host(job, call)), call.key)
+        return Ended(job, self.threads.perform(call, attempts.host(job, call)), call.key)

@@ -8,17 +8,18 @@ from __future__ import annotations
 
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from time import time
 
 from dagy.engine.machine.machine import Machine
-from dagy.engine.machine.messages import Evaluated, Evaluation, Event, Stop, Timer, evaluated
+from dagy.engine.machine.messages import Evaluated, Evaluation, Event, Notice, Stop, Timer, evaluated
 from dagy.engine.machine.scopes import Job
 from dagy.engine.run_values import RunValues
 from dagy.executors.local import start_thread
 from dagy.executors.protocol import Failed
 from dagy.store.database import StoreError
-from dagy.store.journal import Entry
+from dagy.store.journal import Entry, NodeChanged
 from dagy.store.runs import LeaseLost
 
 _MOST_UNWRITTEN = 512  # entries, of a run in memory
@@ -27,7 +28,7 @@ _MOST_UNWRITTEN = 512  # entries, of a run in memory
 class Ledger:
     """All but `lock` itself and `abort` is used with `lock` held."""
 
-    launch: Callable[[list[Job]], None]
+    launch: Callable[[list[Job | Notice]], object]
 
     def __init__(
         self,
@@ -46,7 +47,7 @@ class Ledger:
 
         # What waits for the next commit.
         self.entries: list[Entry] = []
-        self.ready: list[Job] = []
+        self.ready: list[Job | Notice] = []
         self.afterwards: list[Callable[[], object]] = []  # called even if it fails
         self.uncommitted_since: float | None = None  # when the oldest such work began, by the monotonic clock
         self.committing = False
@@ -64,8 +65,9 @@ class Ledger:
         """Give the machine an event. The caller sees to the commit."""
         for command in self.machine.handle(event, time()):
             if isinstance(command, Entry):
-                self.entries.append(command)
-            elif type(command) is Job:
+                if command.path or not isinstance(command, NodeChanged):  # a run's own body is no node
+                    self.entries.append(command)
+            elif type(command) is Job or type(command) is Notice:
                 self.ready.append(command)
             elif type(command) is Timer:
                 self.timers.append(command)
@@ -168,3 +170,12 @@ class Ledger:
                     self.move_on(may_wait=not more)
         except BaseException as error:
             self.abort(error)
+
+
+@contextmanager
+def unlocked(ledger: Ledger) -> Iterator[None]:
+    ledger.lock.release()
+    try:
+        yield
+    finally:
+        ledger.lock.acquire()

@@ -19,8 +19,11 @@ from dagy.executors.work import aperform
 
 
 class OnLoop:
-    def __init__(self, attempts: Attempts, options: Options, context: Context) -> None:
-        self._attempts = attempts
+    def __init__(
+        self, attempts: Attempts, options: Options, context: Context, may_wait: bool = False
+    ) -> None:
+        """With `may_wait`, the loop is the run's own, and so may wait for the disk."""
+        self._attempts, self._may_wait = attempts, may_wait
         self._is_closing = options.loop_is_closing
         self._ledger = attempts.ledger
         self._context = context.copy()
@@ -78,7 +81,7 @@ class OnLoop:
     def _move_on(self) -> None:
         self._will_move_on = False
         with self._ledger.lock:
-            self._ledger.move_on(may_wait=False)
+            self._ledger.move_on(may_wait=self._may_wait)
 
     def _cancel(self, task: asyncio.Task[Any]) -> None:
         if not self._loop.is_closed():

@@ -15,8 +15,7 @@ from dagy.engine.machine.messages import Admitted, Ended
 from dagy.engine.machine.scopes import Job, Scope
 from dagy.engine.plan.bindings import value_of
 from dagy.engine.plan.model import Limited, Plan
-from dagy.engine.runtime.ledger import Ledger
-from dagy.engine.runtime.waits import unlocked
+from dagy.engine.runtime.ledger import Ledger, unlocked
 from dagy.executors.failures import failure_of
 from dagy.executors.local import start_thread
 from dagy.store.database import StoreError

@@ -14,6 +14,7 @@ from functools import cache, partial
 from math import inf
 from queue import Empty
 from time import monotonic, time
+from typing import TYPE_CHECKING
 
 from dagy.engine.executor_choice import default_executor
 from dagy.engine.history import History
@@ -27,11 +28,11 @@ from dagy.engine.run_facts import facts_of
 from dagy.engine.runtime.attempt_effects import RunEffects
 from dagy.engine.runtime.attempts import Attempts
 from dagy.engine.runtime.dispatch import GROUP_SECONDS, Dispatcher
-from dagy.engine.runtime.ledger import Ledger
+from dagy.engine.runtime.ledger import Ledger, unlocked
 from dagy.engine.runtime.options import Control, Options
 from dagy.engine.runtime.shared_limits import LOOK_SECONDS, SharedLimits
 from dagy.engine.runtime.stragglers import follow_stragglers
-from dagy.engine.runtime.waits import Waits, steady, unlocked
+from dagy.engine.runtime.waits import Waits, steady
 from dagy.errors import DagyError
 from dagy.executors.capture import capturing
 from dagy.executors.protocol import Executor, RunFacts
@@ -41,7 +42,11 @@ from dagy.store.run_meta import TRIAL
 from dagy.store.runs import Claim, LeaseLost, RunRow, RunState, lease_seconds, run_error
 from dagy.store.store import MEMORY, Store
 
+if TYPE_CHECKING:
+    from dagy.engine.runtime.durable.bodies import Bodies
+
 _ROUND_SECONDS = 0.1  # how often logs are written, and signals and cancels looked for
+_REPLAY_SECONDS = 5.0  # for the bodies of a run that is to be stopped
 _STOP_SECONDS = 10.0  # for stopped processes and async tasks to go
 _THREAD_STOP_SECONDS = 0.5  # for threads, which may never look
 
@@ -132,6 +137,16 @@ class _Supervisor:
         )
         self._dispatcher = Dispatcher(self._attempts, options, executor, open_executor)
         self._ledger.launch = self._dispatcher.launch
+        self._bodies: Bodies | None = None
+        if plan.has_bodies:
+            from dagy.engine.runtime.durable import bodies, body
+
+            def in_detail() -> History:
+                return History(detailed=True).add(store.runs.read(run))
+
+            shared = body.SharedByBodies(self._attempts.effects, facts, history, in_detail, self._dispatcher)
+            self._bodies = bodies.Bodies(shared, self._dispatcher.threads)
+            self._dispatcher.to_bodies = self._bodies.take
         self._waits = Waits(self._ledger, store.runs, run, history, options)
 
         self._round_at = monotonic() + (0 if claim.entries or run.cancel_requested else _ROUND_SECONDS)
@@ -156,6 +171,8 @@ class _Supervisor:
             finally:
                 ledger.close()
                 self._attempts.close()
+                if self._bodies is not None:
+                    self._bodies.close()
                 self._limits.close(self._attempts.active)
 
     def _start(self) -> None:
@@ -170,6 +187,20 @@ class _Supervisor:
         ledger.handle(Started())
         if not is_cancelled and self._deadline > steady():
             ledger.launch_now()
+        elif self._bodies is not None:
+            self._replay_bodies()
+
+    def _replay_bodies(self) -> None:
+        """Up to where they were left, with no attempt begun, so that they can clean up from there."""
+        deadline, self._attempts.paused = monotonic() + _REPLAY_SECONDS, True
+        self._ledger.launch_now()
+        while self._machine.has_busy_bodies and monotonic() < deadline and self._ledger.failure is None:
+            self._sleep(0.005)
+        if self._claim.run.cancel_requested or self._control.cancelling:
+            self._ledger.handle(Cancelled())
+        else:
+            self._ledger.handle(TimedOut(self._plan.spec.timeout_seconds or 0))
+        self._attempts.paused = False
 
     def _round(self) -> bool:
         """Do what is due, then sleep until more is. True once the run is released."""

@@ -1,37 +1,29 @@
-"""What ends a run's waits: its timers, and the answers that are sent to it."""
+"""What ends a run's waits: its timers, and the answers and messages that are sent to it."""
 
 from __future__ import annotations
 
 import heapq
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import partial
+from functools import cached_property, partial
 from itertools import count
 
-from dagy.engine.answers import check_answer
+from dagy.engine.answers import MESSAGES, check_answer
 from dagy.engine.history import History
 from dagy.engine.machine.messages import Answered, Timer, TimerFired
 from dagy.engine.machine.scopes import Job
 from dagy.engine.paths import address_of
-from dagy.engine.runtime.ledger import Ledger
+from dagy.engine.runtime.ledger import Ledger, unlocked
 from dagy.engine.runtime.options import Options
 from dagy.store.run_table import RunTable
 from dagy.store.runs import RunRow
+from dagy.values.codec import pack
 
 steady: Callable[[], float] = (
     partial(time.clock_gettime, time.CLOCK_BOOTTIME) if hasattr(time, "CLOCK_BOOTTIME") else time.monotonic
 )
 """A clock that is never set, and where there is one, that also runs while the machine sleeps."""
-
-
-@contextmanager
-def unlocked(ledger: Ledger) -> Iterator[None]:
-    ledger.lock.release()
-    try:
-        yield
-    finally:
-        ledger.lock.acquire()
 
 
 class Waits:
@@ -45,23 +37,50 @@ class Waits:
         self._timers: list[tuple[float, int, Timer]] = []  # a heap, by the steady clock
         self._order = count()
         self._answers: dict[tuple[str, int], bytes] = {}  # sent, and not yet delivered
+        self._messages: dict[bytes, deque[tuple[bytes, bytes]]] = {}  # unread, by encoded topic
         self.known_answers: set[tuple[str, int]] = set()
 
     def end_those_due(self) -> None:
         if self._answers or self._options.signals:
             self._deliver_answers()
+        for job, unread in self._readers():
+            label, value = unread.popleft()
+            self._ledger.handle(Answered(job, {"output": value, "message": label}))
         if self._ledger.timers or self._timers:
             self._fire_timers()
 
     def read_answers(self) -> None:
         with unlocked(self._ledger):
             answers = self._runs.answers(self._run)
-        for wait, value in answers.items():
-            if value is not None and wait not in self.known_answers:
-                self.known_answers.add(wait)
-                past = self._history.nodes.get(wait[0])
-                if past is None or past.outputs is None:
-                    self._answers[wait] = value
+        for wait, value in sorted(answers.items()):
+            if value is None or wait in self.known_answers:
+                continue
+            self.known_answers.add(wait)
+            if wait[0].startswith(MESSAGES):
+                if (label := pack(list(wait))) not in self._messages_read:
+                    topic = self._ledger.values.codec.encode(wait[0].removeprefix(MESSAGES))
+                    self._messages.setdefault(topic, deque()).append((label, value))
+            elif (past := self._history.nodes.get(wait[0])) is None or past.outputs is None:
+                self._answers[wait] = value
+
+    @cached_property
+    def _messages_read(self) -> set[bytes | None]:
+        """A wait's result names the message that it took, so the two are committed as one."""
+        return {
+            past.outputs.get("message")
+            for past in self._history.nodes.values()
+            if past.outputs and not past.reused
+        }
+
+    def _readers(self) -> Iterator[tuple[Job, deque[tuple[bytes, bytes]]]]:
+        for job in list(self._waiting.values()) if any(self._messages.values()) else ():
+            if (
+                job.live
+                and job.wait
+                and job.wait.kind == "message"
+                and (unread := self._messages.get(job.wait.details))
+            ):
+                yield job, unread
 
     @property
     def next_timer(self) -> float:
@@ -75,7 +94,11 @@ class Waits:
 
     def will_end_soon(self) -> bool:
         """Whether some wait is worth staying for."""
-        if any(path in self._waiting for path, _ in self._answers) or any(self._scripted()):
+        if (
+            any(path in self._waiting for path, _ in self._answers)
+            or any(self._scripted())
+            or any(self._readers())
+        ):
             return True
         horizon = steady() + self._options.longest_sleep
         due_soon = (timer.job for due, _, timer in self._timers if timer.job.live and due <= horizon)
@@ -103,13 +126,15 @@ class Waits:
         if job.wait is not None and job.wait.kind == "approval":
             with unlocked(self._ledger):
                 approved = self._ledger.values.codec.decode(value)["approved"]
-        self._ledger.handle(Answered(job, "output" if approved else "rejected", value))
+        self._ledger.handle(Answered(job, {"output" if approved else "rejected": value}))
 
     def _fire_timers(self) -> None:
         ledger, now, wall_clock = self._ledger, steady(), time.time()
         for timer in ledger.timers:
             skipped = (
-                self._options.skip_sleeps and timer.job.node.body is None and not _takes_answer(timer.job)
+                self._options.skip_sleeps
+                and timer.job.node.body is None
+                and not (timer.job.wait and timer.job.wait.has_deadline)
             )
             heapq.heappush(
                 self._timers, (now if skipped else now + timer.due - wall_clock, next(self._order), timer)

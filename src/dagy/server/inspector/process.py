@@ -10,7 +10,7 @@ from typing import Any, Final
 
 from dagy.engine.plan.compiler import compile_plan
 from dagy.engine.plan.definitions import Definition, recorded_flow
-from dagy.engine.reuse.preview import preview
+from dagy.engine.preview import preview
 from dagy.errors import DagyError
 from dagy.flowgram.documents import read_text
 from dagy.nodes.registry import node_registry

@@ -60,6 +60,11 @@ class SignalRequest(Body):
     value: Data = None
 
 
+class MessageRequest(Body):
+    topic: str
+    value: Data = None
+
+
 class RunReceipt(Answer):
     run_id: str
     state: RunState
@@ -117,7 +122,7 @@ class RunSummary(Answer):
 
 class Waiting(Answer):
     path: str
-    kind: Literal["approval", "signal", "timer", "budget"]
+    kind: Literal["approval", "signal", "message", "timer", "budget"]
     message: str | None
     input: Any = Field(description="A preview of what the node was given to show.")
     since: datetime | None

@@ -15,6 +15,7 @@ from dagy.server.limits import MAX_WAIT_SECONDS
 from dagy.server.models.common import AnyCase, Page, page_of
 from dagy.server.models.runs import (
     Approval,
+    MessageRequest,
     RerunRequest,
     RerunStep,
     ResumeRequest,
@@ -148,6 +149,13 @@ async def signal_run(caller: Runner, reply: Reply, run_id: str, body: SignalRequ
     return await reply.after(
         lambda: requests.signal(requests.get(caller.org, run_id), body.node_path, body.value, caller.name)
     )
+
+
+@router.post("/runs/{run_id}/messages", **_ACCEPTS)
+async def send_to_run(caller: Runner, reply: Reply, run_id: str, body: MessageRequest) -> Response:
+    """Kept for the run's `dagy.receive` on that topic."""
+    requests = reply.server.requests
+    return await reply.after(lambda: requests.send(requests.get(caller.org, run_id), body.topic, body.value))
 
 
 @router.post("/runs/{run_id}/resume", **_ACCEPTS)

@@ -6,6 +6,7 @@ from typing import Any
 
 from dagy.values.forms.walk import ALLOW_PICKLE, Reader, Writer, reads, writes
 from dagy.values.jsonform import in_order
+from dagy.values.shapes import Answer
 from dagy.values.wire import Tag, UnstorableValue
 
 _FACTORIES: dict[str, Any] = {
@@ -76,6 +77,16 @@ def _read_range(reader: Reader, start: int, stop: int, step: int) -> range:
 @writes("collections.OrderedDict", "collections.Counter")
 def _write_mapping(writer: Writer, value: dict[Any, Any]) -> list[Any]:
     return [Tag.COUNTER if type(value) is Counter else Tag.ORDERED_DICT, writer.mapping(value)]
+
+
+@writes("dagy.Answer")
+def _write_answer(writer: Writer, value: Answer) -> list[Any]:
+    return [Tag.ANSWER, writer.mapping(value)]
+
+
+@reads(Tag.ANSWER)
+def _read_answer(reader: Reader, items: dict[str, Any]) -> Answer:
+    return Answer(items)
 
 
 @reads(Tag.ORDERED_DICT)

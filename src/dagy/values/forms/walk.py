@@ -9,7 +9,14 @@ from types import GeneratorType, ModuleType
 from typing import Any, TypeVar
 
 from dagy.values import wire
-from dagy.values.shapes import MAX_DEPTH, ErrorDetails, is_model_class, is_namedtuple_class, type_name
+from dagy.values.shapes import (
+    MAX_DEPTH,
+    ErrorDetails,
+    MapResults,
+    is_model_class,
+    is_namedtuple_class,
+    type_name,
+)
 from dagy.values.storage import Sealed, Storage
 from dagy.values.wire import HEADS, INLINE_LIMIT, Tag, UnreadableValue, UnstorableValue
 
@@ -100,7 +107,7 @@ class Writer:
             raise NotATree("it contains itself", f"Remove the cycle, or {ALLOW_PICKLE}.")
         self._open.add(id(value))
         try:
-            if cls is list:
+            if cls is list or cls is MapResults:
                 return self.items(value)
             if cls is dict or cls is ErrorDetails:
                 return self.mapping(value)

@@ -1,25 +1,39 @@
-"""Say what a rerun would reuse and what it would run, by taking the machine through it without any work."""
+"""Say what a rerun would reuse and what it would run, by taking the machine through it without any work.
+
+A durable body is replayed up to the first call that must run.
+"""
 
 from __future__ import annotations
 
+import threading
 from collections import deque
 from dataclasses import dataclass
+from time import monotonic
 from typing import Literal
 
 from dagy.engine.executor_choice import default_executor, executor_of
 from dagy.engine.history import History
 from dagy.engine.machine.machine import Machine
-from dagy.engine.machine.messages import Command, Ended, Evaluated, Evaluation, Started, evaluated
+from dagy.engine.machine.messages import Ended, Notice, Started
 from dagy.engine.machine.scopes import Job, Scope
 from dagy.engine.plan.model import Plan, PlanNode
 from dagy.engine.reuse.lookup import Found, Reuse
 from dagy.engine.reuse.preparing import Preparer
 from dagy.engine.run_facts import facts_of
-from dagy.executors.protocol import Done, Waiting
-from dagy.store.journal import NodeFailed, NodeSkipped
+from dagy.engine.runtime.attempt_effects import RunEffects
+from dagy.engine.runtime.durable.bodies import Bodies
+from dagy.engine.runtime.durable.body import SharedByBodies
+from dagy.engine.runtime.ledger import Ledger, unlocked
+from dagy.engine.runtime.shared_limits import SharedLimits
+from dagy.engine.runtime.threads import Threads
+from dagy.executors.capture import capturing
+from dagy.executors.protocol import Waiting
+from dagy.store.journal import Entry, NodeFailed, NodeSkipped
 from dagy.store.runs import RunRow
 from dagy.store.store import Store
 from dagy.values.codec import NULL
+
+_LONGEST_WAIT_SECONDS = 60  # for a durable body to come to its next call
 
 Action = Literal["reuse", "run", "maybe", "skip"]
 
@@ -40,25 +54,33 @@ class _Preview:
     def __init__(self, store: Store, run: RunRow, plan: Plan) -> None:
         facts, values = facts_of(store, run, plan)
         self._machine = Machine(plan, run.params, values, {}, is_rerun=True, previewing=True)
+        self._entries: list[Entry] = []
+        self._due: deque[Job | Notice] = deque()
+        self._woken = threading.Event()
+        self._ledger = Ledger(self._machine, values, self._entries.extend, self._woken.set, is_durable=False)
+        self._ledger.launch = self._launch
         self._reuse = Reuse(store, run, plan, facts, History(), previewing=True)
         self._preparer = Preparer(self._reuse.codes, facts, values.secrets)
         self._executor = default_executor(run, plan)
         self._values = values
         self._found: dict[str, Verdict] = {}
+        self._name = plan.spec.name
+        self._effects = RunEffects(
+            self._ledger, History(), self._reuse, SharedLimits(store, run, self._ledger), {}, False
+        )
+        self._bodies = Bodies(SharedByBodies(self._effects, facts, History(), History, None), Threads())
 
     def verdicts(self) -> list[Verdict]:
         machine = self._machine
-        commands: deque[Command] = deque(machine.handle(Started(), 0))
-        entries = []
-        while commands:
-            command = commands.popleft()
-            if isinstance(command, Job):
-                commands += machine.handle(self._judge(command), 0)
-            elif isinstance(command, Evaluation):
-                commands += machine.handle(Evaluated(command, evaluated(command.work, self._values)), 0)
-            else:
-                entries.append(command)
-        for entry in entries:
+        with capturing(), self._ledger.lock:
+            try:
+                self._go_as_far_as_known()
+            finally:
+                self._ledger.close()
+                self._bodies.close()
+        if machine.error is not None and machine.error["node"] == self._name:  # a body's own failure
+            self._note(self._name, "run", f"it will fail: {machine.error['message']}")
+        for entry in (*self._entries, *self._ledger.entries):
             if isinstance(entry, NodeSkipped):
                 self._note(entry.path, "skip", _SKIPS[entry.reason])
             elif isinstance(entry, NodeFailed) and entry.path not in self._found:
@@ -67,6 +89,32 @@ class _Preview:
         for scope in scopes:
             self._judge_undecided(scope)
         return list(self._found.values())
+
+    def _launch(self, commands: list[Job | Notice]) -> None:
+        self._due += commands
+        self._woken.set()
+
+    def _go_as_far_as_known(self) -> None:
+        ledger, deadline = self._ledger, monotonic() + _LONGEST_WAIT_SECONDS
+        ledger.handle(Started())
+        while ledger.failure is None and monotonic() < deadline:
+            if not ledger.committing:
+                ledger.launch_now()
+            if self._due:
+                deadline = monotonic() + _LONGEST_WAIT_SECONDS
+            elif self._machine.is_idle and not ledger.committing:
+                return
+            else:
+                self._woken.clear()
+                with unlocked(ledger):
+                    self._woken.wait(0.1)
+            while self._due:
+                if isinstance(command := self._due.popleft(), Job):
+                    ledger.handle(self._judge(command))
+                else:
+                    self._bodies.take(command)
+        if ledger.failure is not None:
+            raise ledger.failure
 
     def _note(self, path: str, action: Action, reason: str) -> None:
         self._found[path] = Verdict(path, action, reason)
@@ -80,7 +128,8 @@ class _Preview:
             found = self._reuse.find(job, call)
         if isinstance(found, Found):
             self._note(job.path, "reuse", found.reason)
-            return Ended(job, Done(dict(found.outputs)), reused=True)
+            self._effects.raised[job.path] = found.caught.raised if found.caught else b""
+            return found.ending(job)
         self._note(job.path, "run", self._values.codec.masker.mask(found))
         return Ended(job, Waiting("budget", None, NULL), reused=True)  # so it holds up what depends on it
 

@@ -1,0 +1,1 @@
+"""Run the bodies of durable flows: make their calls, and replay those that were recorded."""

@@ -1,0 +1,1 @@
+from tests.engine.conftest import any_store, anywhere, project  # noqa: F401
