@@ -306,6 +306,21 @@ def test_only_the_variables_that_the_projects_code_reads_count(project, monkeypa
     assert project.preview(run)["step"] == ("run", "the environment variable SHOP_MODE changed")
 
 
+def test_a_class_of_settings_counts_by_the_variables_that_it_names(project, monkeypatch):
+    project.steps("""
+        from pydantic_settings import BaseSettings
+        class Settings(BaseSettings, env_prefix="SHOP_"):
+            rate: int = 1
+        def given(): return None
+        def step(x): return Settings().rate
+    """)
+    run = project.run(FLOW)
+    monkeypatch.setenv("SHOP_OTHER", "2")
+    assert project.preview(run)["step"] == ("reuse", "nothing changed")
+    monkeypatch.setenv("SHOP_RATE", "2")
+    assert project.preview(run)["step"] == ("run", "the environment variable SHOP_RATE changed")
+
+
 def test_what_an_attempt_writes_itself_does_not_count(project):
     project.steps(f"""{PRELUDE}
 import tempfile

@@ -176,7 +176,21 @@ def _watched_list(environ: Any) -> Any:
         _listing = hash(frame), frame.f_lasti
         for prefix in _spelled(frame.f_code):
             note(frame, VARIABLES, prefix)
+    elif str(frame.f_globals.get("__name__")).startswith("pydantic_settings"):
+        with suppress(Exception):
+            for prefix in _settings_fields(frame):
+                note(frame, VARIABLES, prefix)
     return _list_variables(environ)
+
+
+def _settings_fields(frame: Any) -> Iterator[str]:
+    """A library reads these, but the user's class of settings names them."""
+    source: Any = None
+    while not hasattr(source, "settings_cls"):
+        source, frame = frame.f_locals.get("self"), frame.f_back
+    for name, field in source.settings_cls.model_fields.items():
+        aliases = getattr(field.validation_alias, "choices", [field.validation_alias])
+        yield from (text.upper() for text in (source.env_prefix + name, *aliases) if type(text) is str)
 
 
 def _variable_read(frame: FrameType, name: str) -> None:
