@@ -147,8 +147,7 @@ class Reuse:
                 return reason
             assert past is not None
             return self._differences(widened(past.key), (), key, code) or "another call took its result"
-        outputs = {} if self._caught(job, earlier) else earlier.past.outputs
-        if reason := self._unusable(job, earlier.past):
+        if (reason := self._unusable(job, earlier.past)) and not self._caught(job, earlier):
             return reason
         if reason := self._differences(earlier.key, earlier.record, key, code):
             return reason
@@ -156,17 +155,14 @@ class Reuse:
             return f"it comes after {job.stale}, which runs again"
         if earlier.is_inherited and any(key[ORDER]):
             return "it did not run last time"  # and what it comes after may have run again since
-        return self._facts.codec.loss((outputs or {}).values())
+        return self._facts.codec.loss([*(earlier.past.outputs or {}).values(), earlier.past.raised])
 
     def _caught(self, job: Job, earlier: EarlierCall) -> Failed | None:
         """What followed it rests on it. A task's timeout or crash is not its code's doing, so is not kept."""
         past = earlier.past
-        if (
-            not (past.error and past.failed_for_good and past.handled and _is_call(job))
-            or self._run.meta.only_failed
-        ):
+        if not (past.error and past.failed_for_good and past.handled and _is_call(job)):
             return None
-        if not (past.raised or job.node.traits.waits):
+        if not (past.raised or job.node.traits.waits) or not job.node.reuse or self._run.meta.only_failed:
             return None
         texts = past.error["type"], past.error["message"], past.error["traceback"]
         return Failed(
