@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from dagy import testing
+from dagy import state, testing
 from dagy.engine.answers import SignalRefused
 from dagy.errors import DagyError
 from dagy.runs.events import Event
@@ -69,6 +69,7 @@ __all__ = [
     "signal",
     "sleep",
     "start",
+    "state",
     "task",
     "testing",
     "unless",

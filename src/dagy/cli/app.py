@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import dagy
-from dagy.cli import authoring, catalogue, history, limits, maintenance, queueing, running, serving
+from dagy.cli import authoring, catalogue, history, limits, maintenance, queueing, running, serving, state
 from dagy.cli.terminal import Terminal
 
 
@@ -45,6 +45,7 @@ def build_app() -> typer.Typer:
     ):
         app.command()(command)
     app.add_typer(maintenance.secret, name="secret")
+    app.add_typer(state.state, name="state")
     serving.register(app)
     return app
 

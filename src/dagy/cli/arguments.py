@@ -42,6 +42,9 @@ StorePlace = Annotated[
     str | None,
     typer.Option("--store", metavar="STORE", help="A SQLite file or postgresql:// URL, in place of ./.dagy."),
 ]
+LogicalTime = Annotated[
+    str | None, typer.Option(metavar="TIME", help="The time that the run is about, such as 2027-05-01.")
+]
 ParamPairs = Annotated[
     list[str] | None,
     typer.Option("--param", "-p", metavar="NAME=VALUE", help="A parameter, read by its declared type."),

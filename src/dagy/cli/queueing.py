@@ -9,6 +9,7 @@ from dagy.cli.arguments import (
     LAST,
     AsJson,
     FlowPath,
+    LogicalTime,
     ParamPairs,
     ParamsFile,
     RunName,
@@ -19,6 +20,7 @@ from dagy.cli.arguments import (
     given_params,
 )
 from dagy.cli.terminal import Terminal
+from dagy.runs.drafts import logical_text
 from dagy.runs.submitting import Submitter, set_turn
 from dagy.sdk.handles import Events
 from dagy.sdk.launching import check_is_same
@@ -37,6 +39,7 @@ def start(
     ] = None,
     priority: Annotated[int, typer.Option(metavar="N", help="A higher one leaves the queue first.")] = 0,
     delay_seconds: Annotated[float, typer.Option(metavar="N", help="Keep it queued for this long.")] = 0,
+    logical_time: LogicalTime = None,
     place: StorePlace = None,
     as_json: AsJson = False,
 ) -> None:
@@ -47,7 +50,9 @@ def start(
             raise InvalidFlow(problems)
         terminal.problems(problems)
         params, store = given_params(loaded.spec, pairs, params_file), open_store(place)
-        draft = queue_maker(store, loaded).draft(params, run_id=run_id)
+        draft = queue_maker(store, loaded).draft(
+            params, run_id=run_id, logical_time=logical_text(logical_time)
+        )
         set_turn(run := draft.run, priority, delay_seconds)
         if not Submitter(store).submit(draft):
             check_is_same(store, run := store.runs.get(run.id), loaded.compiled(), params)

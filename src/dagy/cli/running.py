@@ -13,6 +13,7 @@ from dagy.cli.arguments import (
     LAST,
     AsJson,
     FlowPath,
+    LogicalTime,
     ParamPairs,
     ParamsFile,
     RunName,
@@ -30,6 +31,7 @@ from dagy.cli.terminal import Terminal
 from dagy.engine.runtime.options import Options
 from dagy.errors import DagyError
 from dagy.executors.capture import logging_to_runs
+from dagy.runs.drafts import logical_text
 from dagy.runs.signals import send_message
 from dagy.sdk import launching
 from dagy.spec.params import bind_params
@@ -57,6 +59,7 @@ def run(
         str | None, typer.Option(metavar="NAME", help="local, process, dask or a Dask scheduler's address.")
     ] = None,
     no_cache: Annotated[bool, typer.Option("--no-cache", help="Compute cached nodes afresh.")] = False,
+    logical_time: LogicalTime = None,
     place: StorePlace = None,
     as_json: AsJson = False,
 ) -> None:
@@ -71,7 +74,7 @@ def run(
             raise DagyError(f"There is no executor {shown(executor)}. {fix}")
         if run_id is None:
             bind_params(loaded.spec, params)  # so that a refusal leaves no store behind
-        meta = RunMeta(executor=executor, no_cache=no_cache)
+        meta = RunMeta(executor=executor, no_cache=no_cache, logical_time=logical_text(logical_time))
         store = open_store(place)
         _drive(
             terminal,

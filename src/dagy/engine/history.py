@@ -27,6 +27,8 @@ from dagy.store.journal import (
     NodeSkipped,
     NodeWaiting,
     RunChanged,
+    StateRead,
+    StateWritten,
     StepRecorded,
     TokensUsed,
 )
@@ -97,6 +99,8 @@ class History:
     cost_usd: float | None = None
     bodies: dict[str, BodyHistory] = field(default_factory=dict)
     spenders: set[str] = field(default_factory=set)  # addresses of the nodes that have used tokens
+    state_reads: dict[str, bytes | None] = field(default_factory=dict)
+    state_writes: dict[str, StateWritten] = field(default_factory=dict)
     entries: int = 0
     began_at: float | None = None  # when its first node did, since it was last resumed
     _long_inputs: dict[bytes, bytes] = field(default_factory=dict)
@@ -106,6 +110,9 @@ class History:
             self.entries += 1
             if isinstance(entry, RunChanged):
                 self._run_became(entry.state, entry.at)
+                continue
+            if type(entry) is StateRead:
+                self.state_reads[entry.key] = entry.value
                 continue
             path = entry.path
             if isinstance(entry, BodyEntry):
@@ -123,6 +130,8 @@ class History:
                 self.steps.setdefault(path, {})[entry.key] = entry.identity, entry.value
             elif isinstance(entry, LoopSized):
                 past.size = entry.size
+            elif isinstance(entry, StateWritten):
+                self.state_writes[entry.key] = entry
             elif isinstance(entry, TokensUsed):
                 past.input_tokens += entry.input_tokens
                 past.output_tokens += entry.output_tokens

@@ -46,8 +46,10 @@ def facts_of(store: Store, run: RunRow, plan: Plan) -> tuple[RunFacts, RunValues
         "environment": environment,
         "trigger": run.meta.trigger or "manual",
         "scheduled_at": run.meta.scheduled_at,
+        "logical_time": run.logical_time,
     }
     origin = run.meta.origin or run.id
     pricing = Pricing.of(plan.spec.budget)
     shared = RunFacts(run.id, origin, environment, run.params, codec, pricing, store=store.name, org=run.org)
+    shared.logical_time = run.logical_time
     return shared, RunValues(codec, secret, facts)

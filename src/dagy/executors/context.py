@@ -6,17 +6,27 @@ import hashlib
 from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
+from datetime import datetime
 from functools import partial
 from itertools import count
+from time import time_ns
 from typing import Any
 
 from dagy.executors.failures import in_own_store
 from dagy.executors.protocol import Call, Host
 from dagy.fingerprints.observed import reads_of
-from dagy.fingerprints.uses import PARAMETER, pack_uses, parameter_digest
+from dagy.fingerprints.uses import (
+    LOGICAL_TIME,
+    PARAMETER,
+    STATE,
+    STATE_WRITE,
+    pack_uses,
+    parameter_digest,
+    value_digest,
+)
 from dagy.fingerprints.watching import Watch
 from dagy.nodes.exceptions import PermanentError, Suspended
-from dagy.nodes.execution import ExecutionContext, Recorder
+from dagy.nodes.execution import ExecutionContext, Recorder, check_state_key
 from dagy.nodes.prices import Pricing
 from dagy.values.codec import has_blobs, pack
 
@@ -41,12 +51,15 @@ class RunningAttempt(Recorder):
         self.unfinished_lines: dict[str, str] | None = None  # printed text, by stream
         self.relay: Any = None  # of what its forks print: see `forking.py`
         self.is_forked = False
+        self._state: dict[str, tuple[str, int]] | None = (
+            None  # each key's last write, and its place in `watch`
+        )
 
     @property
     def context(self) -> ExecutionContext:
         if self.built is None:
             call, work, run = self.call, self.call.work, self.call.run
-            self.built = ExecutionContext(
+            self.built = _Context(
                 run_id=run.run_id,
                 task_run_id=f"{run.run_id}/{call.path}#{call.attempt}",
                 flow_name=work.flow_name,
@@ -64,6 +77,7 @@ class RunningAttempt(Recorder):
                 folder=work.folder,
                 fan_in=work.fan_in,
                 recorder=self,
+                logical_time=run.logical_time,
             )
         return self.built
 
@@ -113,6 +127,23 @@ class RunningAttempt(Recorder):
             raise PermanentError("dagy.emit takes up to 1 MiB at a time. Emit it in pieces, or return it.")
         self.host.emit(encoded)
 
+    def get_state(self, key: str, default: Any) -> Any:
+        value: bytes | None
+        if self._state and key in self._state:
+            value = self.watch.reads[STATE_WRITE, self._state[key][0]]
+        else:
+            value = in_own_store(self.host.read_state, check_state_key(key))
+            self.watch.note(STATE, key, value_digest(value))
+        return default if value is None else in_own_store(self.call.run.codec.decode, value)
+
+    def set_state(self, key: str, value: Any) -> None:
+        encoded = in_own_store(self.call.run.codec.encode, value, pickle=self.call.work.pickle)
+        self._state = self._state or {}
+        name, place = self._state.get(check_state_key(key), ("", -1))
+        if place < self._reads_told:  # A step that is recalled later must bring the write that it made.
+            name, place = self._state[key] = f"{time_ns():020} {key}", len(self.watch.reads)
+        self.watch.reads[STATE_WRITE, name] = encoded
+
     def check_budget(self) -> None:
         if self.host.budget_spent():
             raise Suspended("budget")
@@ -137,6 +168,20 @@ class RunningAttempt(Recorder):
             yield
         finally:
             await asyncio.to_thread(in_own_store, ask, False)
+
+
+class _Context(ExecutionContext):
+    """A result that was made from the logical time is not reused under another."""
+
+    @property
+    def logical_time(self) -> datetime:
+        if isinstance(self.recorder, RunningAttempt):
+            self.recorder.watch.note(LOGICAL_TIME, "", self._logical_time.isoformat().encode())
+        return self._logical_time
+
+    @logical_time.setter
+    def logical_time(self, moment: datetime) -> None:
+        self._logical_time = moment
 
 
 class _OnDemand(Mapping[str, Any]):

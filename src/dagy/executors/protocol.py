@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
@@ -62,6 +63,7 @@ class RunFacts:
     pricing: Pricing = Pricing()  # noqa: RUF009
     store: str | None = None  # its name, for a flow that a task calls
     org: str = "default"
+    logical_time: datetime = field(default_factory=lambda: datetime.now(UTC))
 
 
 @dataclass(slots=True, eq=False)
@@ -154,6 +156,8 @@ class Host(Protocol):
     def secret(self, name: str) -> str | None: ...
 
     def is_cancelled(self) -> bool: ...
+
+    def read_state(self, key: str) -> bytes | None: ...
 
     def note_start(self) -> None:
         """The node's own code starts now, which is when it counts toward a rate."""

@@ -30,6 +30,9 @@ PATH_KINDS: Final = frozenset({FILE, FOLDER, PATTERN, SCRIPT, PRODUCT, PRESENT})
 VARIABLE: Final = "variable"
 VARIABLES: Final = "variables"  # all whose names start so
 PARAMETER: Final = "parameter"
+STATE: Final = "state"  # a key of the flow's state
+STATE_WRITE: Final = "state write"  # not a use: named by when it was made and its key, it holds the value
+LOGICAL_TIME: Final = "logical time"
 CLASS: Final = "class"  # of a value that the attempt was given, as `module:name`
 MODULE: Final = "module"  # a file that was imported by a name made at run time
 REMEMBERED: Final = "remembered"  # what a function read before the attempt: see `memories.py`
@@ -77,6 +80,10 @@ def parameter_digest(parameters: Mapping[str, bytes], name: str) -> bytes:
     if name == "*":
         return _names(parameters)
     return short_digest(parameters[name]) if name in parameters else b""
+
+
+def value_digest(encoded: bytes | None) -> bytes:
+    return b"" if encoded is None else short_digest(encoded)
 
 
 @lru_cache(maxsize=1024)

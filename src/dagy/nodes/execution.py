@@ -6,6 +6,7 @@ import os
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
@@ -34,6 +35,14 @@ class NodeState(StrEnum):
     SKIPPED = "skipped"
 
 
+def check_state_key(key: str) -> str:
+    if not (isinstance(key, str) and 0 < len(key) <= 400 and key.isprintable()):
+        raise PermanentError(
+            f"{key!r:.200} cannot be a key of the state. Use text of 1 to 400 printable characters."
+        )
+    return key
+
+
 class Recorder:
     """Where a context's effects go. This one keeps them in memory; a run supplies one that journals."""
 
@@ -43,6 +52,7 @@ class Recorder:
 
     def __init__(self) -> None:
         self.steps: dict[str, Any] = {}
+        self.state: dict[str, Any] = {}
 
     def log(self, level: str, message: str) -> None:
         """The context keeps its own list of lines, so there is nothing more to do outside a run."""
@@ -56,6 +66,12 @@ class Recorder:
 
     def add_usage(self, input_tokens: int, output_tokens: int, *cost_usd: float) -> None:
         """The context keeps its own totals."""
+
+    def get_state(self, key: str, default: Any) -> Any:
+        return self.state.get(check_state_key(key), default)
+
+    def set_state(self, key: str, value: Any) -> None:
+        self.state[check_state_key(key)] = value
 
     def check_budget(self) -> None:
         """There is no budget outside a run."""
@@ -96,6 +112,7 @@ class ExecutionContext:
     folder: Path = field(default_factory=Path.cwd)  # of the flow's file
     fan_in: frozenset[str] = frozenset()  # ports with several declared edges, whose value is a list
     recorder: Recorder = field(default_factory=Recorder, repr=False)
+    logical_time: datetime = field(default_factory=lambda: datetime.now(UTC), repr=False)
     logs: list[dict[str, str]] = field(default_factory=list, init=False, repr=False)
     usage: dict[str, int] = field(default_factory=lambda: {"input_tokens": 0, "output_tokens": 0}, init=False)
     commit_actions: list[Callable[[], object]] = field(default_factory=list, init=False, repr=False)

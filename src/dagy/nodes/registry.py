@@ -63,8 +63,10 @@ class NodeRegistry:
                 self._report(_name(cls), error)
 
     def get(self, node_type: str) -> type[FlowNode] | None:
-        if node_type not in self._classes:  # These two load quickly, unlike the whole catalogue.
+        if node_type not in self._classes:  # These load quickly, unlike the whole catalogue.
             importlib.import_module(_FLOWGRAM if node_type.startswith("flowgram.") else f"{_BUILTIN}.control")
+        if node_type.startswith("state_"):
+            importlib.import_module(f"{_BUILTIN}.state")
         if node_type not in self._classes:
             self._discover()
         return self._classes.get(node_type)

@@ -6,14 +6,17 @@ import os
 import re
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, replace
+from datetime import UTC, date, datetime
 from typing import Any
 
 from dagy.engine.plan.definitions import Definition
 from dagy.engine.run_facts import run_codec
 from dagy.errors import DagyError
 from dagy.executors.work import placed
+from dagy.runs.errors import Refused
 from dagy.spec.model import FlowSpec
 from dagy.spec.params import bind_params
+from dagy.spec.problems import shown
 from dagy.store.run_meta import RunMeta
 from dagy.store.runs import DEFAULT_ORG, Claim, RunRow, run_error
 from dagy.store.store import Store
@@ -38,6 +41,18 @@ def new_run(
         )
     values = encode_params(store, params, definition.secrets) if params else {}
     return RunRow(run_id or os.urandom(8).hex(), definition.name, values, org, meta=meta or RunMeta())
+
+
+def logical_text(given: date | str | None) -> str | None:
+    """A logical time as a run keeps it. Without an offset it is in UTC, and a date means its midnight."""
+    if given is None:
+        return None
+    try:
+        moment = datetime.fromisoformat(given.isoformat() if isinstance(given, date) else given.strip())
+    except (ValueError, AttributeError):
+        message = f"{shown(given)} is not a time. Write it as 2027-05-01 or 2027-05-01T06:30+02:00."
+        raise Refused(message, "logical_time") from None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).isoformat()
 
 
 def encode_params(store: Store, params: Mapping[str, Any], secrets: Iterable[str]) -> dict[str, bytes]:

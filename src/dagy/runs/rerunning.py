@@ -49,6 +49,7 @@ def draft_rerun(
             environment=before.environment,
             trigger=None if before.trigger == TRIAL else before.trigger,
             scheduled_at=before.scheduled_at,
+            logical_time=earlier.logical_time.isoformat(),
             executor=maker.meta.executor or before.executor,
             only_failed=only_failed,
             origin=before.origin or earlier.id,

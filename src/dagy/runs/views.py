@@ -166,6 +166,7 @@ class Run:
         self.error = ErrorDetails(row.error) if row.error else None
         """`type`, `message`, `node` and `traceback` of the failure that failed the run."""
         self.rerun_of = row.parent
+        self.logical_time = row.logical_time
         self.called_by = row.meta.called_by[0] if row.meta.called_by else None
         """The id of the run whose task started this one."""
         self.changed: list[str] = []

@@ -10,7 +10,7 @@ import time
 from collections.abc import AsyncGenerator, Coroutine, Generator, Iterator, Mapping
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 from functools import cache
 from typing import Any, Final, Self, TypeVar
 from urllib.parse import quote
@@ -20,6 +20,7 @@ import httpx
 from dagy.engine.answers import SignalRefused
 from dagy.errors import DagyError
 from dagy.forks import ForkSafeLock
+from dagy.runs.drafts import logical_text
 from dagy.runs.events import Event
 from dagy.sdk.handles import returned_by, seconds_of
 from dagy.sdk.runs import RunFailed
@@ -81,6 +82,7 @@ class AsyncClient:
         delay_seconds: float = 0,
         environment: str | None = None,
         version: str | None = None,
+        logical_time: date | str | None = None,
     ) -> AsyncRemoteHandle:
         """Queue a run of the server's flow of that name. A known `run_id` gives that run's handle."""
         run_id = os.urandom(8).hex() if run_id is None else run_id  # so that a request can be sent again
@@ -88,6 +90,7 @@ class AsyncClient:
             "params": params or {},
             "run_id": run_id,
             "priority": priority,
+            "logical_time": logical_text(logical_time),
             "delay_seconds": delay_seconds,
         }
         body |= {"environment": environment, "version": version}

@@ -6,11 +6,12 @@ import math
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Generator, Iterator, Mapping
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 from itertools import islice
 from typing import Any, Final, TypeVar
 
 from dagy.errors import DagyError
+from dagy.runs.drafts import logical_text
 from dagy.runs.events import Event, event_of
 from dagy.runs.listeners import LoopListener, commits_of, listening
 from dagy.runs.signals import cancel_run, has_to_clean_up, send_message, send_signal
@@ -179,6 +180,7 @@ def start(
     executor: str | None = None,
     priority: int = 0,
     delay_seconds: float = 0,
+    logical_time: date | str | None = None,
 ) -> Handle:
     """Queue a run, and return once it is on disk. A known `run_id` gives that run's handle.
 
@@ -188,7 +190,9 @@ def start(
     opened, flow = store_at(store), as_flow(flow_or_path).pinned()
     known = opened.runs.find(run_id) if run_id is not None else None
     if known is None:
-        draft = queue_maker(opened, flow, executor).draft(params or {}, run_id=run_id)
+        draft = queue_maker(opened, flow, executor).draft(
+            params or {}, run_id=run_id, logical_time=logical_text(logical_time)
+        )
         set_turn(draft.run, priority, delay_seconds)
         if carry_on(opened, draft.run, flow).submit(draft):
             remember(draft.run, flow)
@@ -209,9 +213,14 @@ async def astart(
     executor: str | None = None,
     priority: int = 0,
     delay_seconds: float = 0,
+    logical_time: date | str | None = None,
 ) -> Handle:
     """`start` for async code."""
-    turn: dict[str, Any] = {"priority": priority, "delay_seconds": delay_seconds}
+    turn: dict[str, Any] = {
+        "priority": priority,
+        "delay_seconds": delay_seconds,
+        "logical_time": logical_time,
+    }
     return await _off_loop(start, flow_or_path, params, run_id=run_id, store=store, executor=executor, **turn)
 
 

@@ -6,6 +6,7 @@ import contextvars
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from datetime import date
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,7 @@ from dagy.engine.runtime.options import Options
 from dagy.errors import DagyError
 from dagy.executors.local import start_thread
 from dagy.nodes.execution import NodeState
+from dagy.runs.drafts import logical_text
 from dagy.runs.signals import cancel_run, has_to_clean_up, send_message, send_signal
 from dagy.runs.views import Run
 from dagy.sdk import launching
@@ -76,8 +78,12 @@ def _run(
     run_id: str | None,
     store: StoreAddress,
     executor: str | None,
+    logical_time: date | str | None,
 ) -> Run:
-    opened, meta = _store_to_run_in(store), RunMeta(executor=executor)
+    opened, meta = (
+        _store_to_run_in(store),
+        RunMeta(executor=executor, logical_time=logical_text(logical_time)),
+    )
     return launching.start(opened, as_flow(flow), params, options, run_id=run_id, meta=meta)
 
 
@@ -88,12 +94,13 @@ def run(
     run_id: str | None = None,
     store: StoreAddress = None,
     executor: str | None = None,
+    logical_time: date | str | None = None,
 ) -> Run:
     """Run a flow until it ends or waits for a signal. A failed node does not raise: see `Run.state`.
 
     A known `run_id` resumes that run, or returns its result.
     """
-    return _run(Options(), flow_or_path, params, run_id, store, executor)
+    return _run(Options(), flow_or_path, params, run_id, store, executor, logical_time)
 
 
 async def arun(
@@ -103,6 +110,7 @@ async def arun(
     run_id: str | None = None,
     store: StoreAddress = None,
     executor: str | None = None,
+    logical_time: date | str | None = None,
 ) -> Run:
     """`run` for async code. Async tasks run on the caller's loop; cancelling the call cancels the run."""
     import asyncio
@@ -113,7 +121,7 @@ async def arun(
 
     def work() -> None:
         try:
-            result.set_result(_run(options, flow_or_path, params, run_id, store, executor))
+            result.set_result(_run(options, flow_or_path, params, run_id, store, executor, logical_time))
         except BaseException as error:
             result.set_exception(error)
 

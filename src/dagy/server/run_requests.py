@@ -12,7 +12,7 @@ from dagy.engine.answers import BadAnswer, SignalRefused
 from dagy.engine.plan.definitions import as_found_today
 from dagy.runs.deployments.programs import Program
 from dagy.runs.deployments.versions import Deployments
-from dagy.runs.drafts import Draft
+from dagy.runs.drafts import Draft, logical_text
 from dagy.runs.rerunning import check_can_rerun
 from dagy.runs.resuming import queue_to_resume
 from dagy.runs.signals import cancel_run, has_to_clean_up, send_message, send_signal
@@ -55,16 +55,24 @@ class RunRequests:
 
     def start(self, caller: Caller, name: str, request: RunRequest, key: str | None) -> RunRow:
         org, run_id, fingerprint = caller.org, request.run_id, None
+        moment = logical_text(request.logical_time)
         if run_id is None and key is not None:
             run_id = _digest([org, name, key])
         elif re.fullmatch("[0-9a-f]{20}", run_id or ""):
             raise Refusal(422, "Ids of 20 hex digits are kept for triggers. Choose another.", field="run_id")
         if run_id is not None:
-            fingerprint = _digest([write_data(request.params), request.environment, request.version])
+            asked = [write_data(request.params), request.environment, request.version]
+            fingerprint = _digest([*asked, moment] if moment else asked)
         if run_id is None or not self._store.runs.find(run_id):
             program, environment = self._chosen(org, name, request)
             maker = self._maker_for(caller, program, request.params)
-            draft = maker.draft(request.params, run_id=run_id, environment=environment, request=fingerprint)
+            draft = maker.draft(
+                request.params,
+                run_id=run_id,
+                environment=environment,
+                request=fingerprint,
+                logical_time=moment,
+            )
             set_turn(draft.run, request.priority, request.delay_seconds)
             if self._submitter.submit(draft):
                 return draft.run

@@ -164,7 +164,7 @@ def parse_param(spec: FlowSpec, name: str, text: str) -> Any:
             return read(text)
         if text == "null" and param.default is None and param.type not in ("string", "path"):
             return None
-        return _read(param.type, text)
+        return read_text_as(param.type, text)
     except (ValueError, KeyError, ArithmeticError, RecursionError) as error:
         fix = "Quote it for your shell if it has brackets." if "JSON" in wanted or "[" in wanted else ""
         if isinstance(error, json.JSONDecodeError):
@@ -173,7 +173,7 @@ def parse_param(spec: FlowSpec, name: str, text: str) -> Any:
         raise InvalidFlow([_problem(spec, "bad-param", name, cause, fix)]) from None
 
 
-def _read(kind: str, text: str) -> Any:
+def read_text_as(kind: str, text: str) -> Any:
     match kind:
         case "string" | "path" | "file" | "document" | "image":
             return text

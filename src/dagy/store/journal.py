@@ -266,6 +266,34 @@ class BodyUnwound(BodyEntry, kinds="unwound"):
         return _new(cls, ("unwound", path, attempt, at, (uncaught, off_course)))
 
 
+class StateRead(Entry, kinds="state_read"):
+    """What the run found when it first read a key of its flow's state."""
+
+    __slots__ = ()
+    key: str = _detail(0)
+    value: bytes | None = _detail(1)
+
+    def __new__(cls, at: float, key: str, value: bytes | None) -> Self:
+        return _new(cls, ("state_read", "", 0, at, (key, value)))
+
+    def values(self) -> Iterable[bytes]:
+        return () if self.value is None else (self.value,)
+
+
+class StateWritten(Entry, kinds="state_write"):
+    """What a finished node has set. It is applied if the run completes."""
+
+    __slots__ = ()
+    key: str = _detail(0)
+    value: bytes = _detail(1)
+
+    def __new__(cls, path: str, attempt: int, at: float, key: str, value: bytes) -> Self:
+        return _new(cls, ("state_write", path, attempt, at, (key, value)))
+
+    def values(self) -> Iterable[bytes]:
+        return (self.value,)
+
+
 def pack_entries(entries: Sequence[Entry]) -> bytes:
     # Paths, logs and errors are users' text, which may hold lone surrogates.
     return msgpack.Packer(unicode_errors="backslashreplace", buf_size=1024).pack(entries)  # type: ignore[no-any-return]

@@ -81,6 +81,7 @@ def _delete_unused_definitions(store: Store) -> None:
 
 def _values(store: Store, doomed: set[str], cutoff: float) -> Iterator[bytes]:
     """Every encoded value that stays."""
+    yield from store.state.values()
     for (outputs,) in store.database.query("SELECT outputs FROM cache WHERE used_at > ?", (cutoff,)):
         yield from unpack_values(outputs).values()
     definitions = set()

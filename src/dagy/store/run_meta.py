@@ -44,6 +44,7 @@ class RunMeta:
     trigger: str | None = None  # None: by hand
     started_by: str | None = None  # a token's name, or a local user
     scheduled_at: str | None = None
+    logical_time: str | None = None  # given by hand, or kept by a rerun
     chain: int = 0  # how many runs before it each started on the end of another
     request: str | None = None  # a digest of the request that had its idempotency key
     called_by: Sequence[str] = ()  # [run id, node path] of the task that started it

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from dagy.store import owners
@@ -156,15 +156,21 @@ class RunTable(RunReader):
         ):
             raise _lost(claim.run)
 
-    def release(self, claim: Claim, entries: Sequence[Entry], signals_seen: int = 0) -> bool:
+    def release(
+        self,
+        claim: Claim,
+        entries: Sequence[Entry],
+        signals_seen: int = 0,
+        also: Callable[[], None] | None = None,
+    ) -> bool:
         """Write the last entries and the state, outputs, error and wake time in `claim.run`, and let go.
 
         A waiting run is kept, and False returned, if a signal or a cancel has arrived unseen: whoever sent
-        it found the run owned, and counts on the owner.
+        it found the run owned, and counts on the owner. `also` joins the transaction, and may add entries.
         """
         run = claim.run
         ended_at = time.time() if run.state.ended else None
-        if not self._let_go(claim, entries, signals_seen, ended_at):
+        if not self._let_go(claim, entries, signals_seen, ended_at, also):
             return False
         run.owner, run.ended_at = None, ended_at
         claim.entries += len(entries)
@@ -178,7 +184,12 @@ class RunTable(RunReader):
 
     @repeatable
     def _let_go(
-        self, claim: Claim, entries: Sequence[Entry], signals_seen: int, ended_at: float | None
+        self,
+        claim: Claim,
+        entries: Sequence[Entry],
+        signals_seen: int,
+        ended_at: float | None,
+        also: Callable[[], None] | None,
     ) -> bool:
         run = claim.run
         with self._db.transaction():
@@ -189,6 +200,8 @@ class RunTable(RunReader):
                 return True  # by an earlier try, whose commit went unanswered
             if run.state is RunState.WAITING and self.requests(claim) != (False, signals_seen):
                 return False
+            if also is not None:
+                also()
             self.append(Claim(run, claim.entries), entries)  # the real count moves once this is committed
             self._db.execute(
                 "UPDATE runs SET state = ?, owner = NULL, wake_at = ?, ended_at = ?, error = ?, outputs = ? "

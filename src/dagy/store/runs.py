@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Any
 
@@ -64,6 +65,12 @@ class RunRow:
     error: dict[str, Any] | None = None
     outputs: dict[str, bytes] = field(default_factory=dict)
     priority: int = 0  # in the queue, where higher goes first
+
+    @property
+    def logical_time(self) -> datetime:
+        """The time that the run is about: one given by hand, its schedule's tick, or when it was made."""
+        given = self.meta.logical_time or self.meta.scheduled_at
+        return datetime.fromisoformat(given) if given else datetime.fromtimestamp(self.created_at, UTC)
 
     @property
     def has_live_owner(self) -> bool:

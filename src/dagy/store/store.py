@@ -23,6 +23,7 @@ from dagy.store.run_table import RunTable
 from dagy.store.runs import lease_seconds
 from dagy.store.secrets import KeySource, Secrets
 from dagy.store.sqlite import SqliteDatabase
+from dagy.store.state import StateTable
 from dagy.store.stragglers import StragglerTable
 from dagy.store.tokens import TokenTable
 from dagy.store.triggers import TriggerTable
@@ -50,6 +51,7 @@ class Store:
         self.queue = RunQueue(self.database, self.runs)
         self.stragglers = StragglerTable(self.database)
         self.limits = LimitTable(self.database)
+        self.state = StateTable(self.database)
         self.triggers = TriggerTable(self.database)
         self.deployments = DeploymentTable(self.database, self.cipher)
         self.tokens = TokenTable(self.database)

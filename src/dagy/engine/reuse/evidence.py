@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from dagy.fingerprints.user_code import is_library_module
 from dagy.fingerprints.uses import (
     CLASS,
     FOLDER,
+    LOGICAL_TIME,
     MODULE,
     NAMED,
     PARAMETER,
@@ -26,6 +27,8 @@ from dagy.fingerprints.uses import (
     PRESENT,
     PRODUCT,
     REMEMBERED,
+    STATE,
+    STATE_WRITE,
     UNKNOWN,
     VARIABLE,
     VARIABLES,
@@ -46,6 +49,9 @@ _SUBJECTS = {
     VARIABLE: "the environment variable {}",
     VARIABLES: "the environment variable {}",
     PARAMETER: "the parameter {}",
+    STATE: "the state '{}'",
+    STATE_WRITE: "the stored state that it wrote",
+    LOGICAL_TIME: "the logical time",
 }
 
 uses_in = lru_cache(maxsize=256)(unpack_uses)
@@ -54,7 +60,11 @@ uses_in = lru_cache(maxsize=256)(unpack_uses)
 class Evidence:
     """Of one run. Any thread may use it."""
 
-    def __init__(self, codes: Codes, params: Mapping[str, bytes]) -> None:
+    def __init__(
+        self, codes: Codes, params: Mapping[str, bytes], of_run: Callable[[Use], bytes] | None = None
+    ) -> None:
+        """`of_run` gives today's digest for a use of the state or the logical time."""
+        self._of_run = of_run
         self._prints = codes.prints
         self._params = params
         self._records, self._met = codes.records, codes.met
@@ -124,6 +134,9 @@ class Evidence:
                 continue
             if kind == UNKNOWN:
                 yield name
+            elif kind in (STATE, STATE_WRITE, LOGICAL_TIME):
+                if self._of_run is not None and self._of_run(use) != digest:
+                    yield _in_words(use, b"")
             elif kind in (CLASS, MODULE):
                 found = self._code_of(kind, name, len(digest) > 8, code)
                 if found is None or found.digest[:8] != digest[-8:]:

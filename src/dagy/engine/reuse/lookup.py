@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from itertools import takewhile
 from typing import NamedTuple
 
+from dagy.engine.flow_state import FlowState
 from dagy.engine.history import History, NodeHistory
 from dagy.engine.machine.messages import Ended
 from dagy.engine.machine.scopes import Job
@@ -30,7 +31,7 @@ from dagy.engine.reuse.renewals import Renewal
 from dagy.engine.reuse.steps import is_step_of, step_reads
 from dagy.executors.protocol import Call, Done, Failed, RunFacts
 from dagy.fingerprints.observed import classes_in
-from dagy.fingerprints.uses import PARAMETER, PRESENT, PRODUCT, UNKNOWN
+from dagy.fingerprints.uses import PARAMETER, PRESENT, PRODUCT, STATE, STATE_WRITE, UNKNOWN
 from dagy.nodes.execution import NodeState
 from dagy.store.runs import RunRow
 from dagy.store.store import Store
@@ -42,7 +43,7 @@ _OUTCOMES = {
     NodeState.SKIPPED: "it was skipped",
 }
 _RECORD_PORT = "\0"  # among a cache entry's outputs
-_NEVER_OVERLOOKED = frozenset({PARAMETER, PRODUCT, PRESENT})  # even by `--only-failed`
+_NEVER_OVERLOOKED = frozenset({PARAMETER, STATE, STATE_WRITE, PRODUCT, PRESENT})  # even by `--only-failed`
 _MOST_NAMED = 3
 
 
@@ -78,7 +79,8 @@ class Reuse:
         previewing: bool = False,
     ) -> None:
         self.codes = Codes.today(plan)
-        self.evidence = Evidence(self.codes, facts.params)
+        self.state = FlowState(store, run, facts, own)
+        self.evidence = Evidence(self.codes, facts.params, self.state.digest_today)
         self.is_rerun = bool(run.meta.reuses)
         self._cache, self._run, self._facts, self._own = store.cache, run, facts, own
         self._previewing = previewing

@@ -6,6 +6,7 @@ import math
 import threading
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 from hashlib import blake2b
 from typing import Any
 
@@ -51,6 +52,7 @@ class RunEffects:
         self.values = ledger.values
         self.reuse = reuse
         self.limits = limits
+        reuse.state.on_read = partial(_journal, ledger)
         self.echoes = echoes
         self.steps = history.steps
         self.recalled: set[str] = set()  # the paths that have taken a step from an earlier attempt
@@ -83,6 +85,11 @@ class RunEffects:
                 record[port] = (digest,) if digest in self._long_inputs else (digest, argument)
                 self._long_inputs.add(digest)
         return record
+
+
+def _journal(ledger: Ledger, entry: Entry) -> None:
+    with ledger.lock:
+        ledger.entries.append(entry)
 
 
 class AttemptHost:
@@ -195,6 +202,9 @@ class AttemptHost:
 
     def lent_slots(self) -> Mapping[Pool, Pool]:
         return self._effects.slots.lent_by(self._job)
+
+    def read_state(self, key: str) -> bytes | None:
+        return self._effects.reuse.state.get(key)
 
     def lent_places(self) -> Lent:
         return self._effects.limits.lent_in(self._job.scope, self._job.path)

@@ -138,6 +138,8 @@ class Attempts:
                     partial(effects.reuse.keep, code, ended.key, done.outputs, record)
                 )
             ended.key = b""  # the journal has it from when it began
+        if done.uses or ended.reused or effects.recalled:
+            self.ledger.entries += effects.reuse.state.take_writes(job.path, job.attempt, record)
         done.uses = self._records.write(record) if record else b""
 
     def _uses_of_failure(self, ended: Ended, failure: Failed) -> bytes:

@@ -302,7 +302,13 @@ class _Supervisor:
         run.state, run.outputs, run.error = state, machine.outputs, machine.error
         run.wake_at = self._wake_at() if state is RunState.WAITING else None
         entries = [*ledger.entries, RunChanged(time(), state)]
-        if not self._runs.release(self._claim, entries, len(self._waits.known_answers)):
+        flow_state = self._attempts.effects.reuse.state
+
+        def write_state() -> None:
+            entries[len(ledger.entries) : -1] = flow_state.apply()
+
+        also = write_state if flow_state.writes and state is RunState.COMPLETED else None
+        if not self._runs.release(self._claim, entries, len(self._waits.known_answers), also):
             run.state, self._round_at = RunState.RUNNING, 0
             return False
         if self._options.on_entries is not None:

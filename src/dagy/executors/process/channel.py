@@ -84,6 +84,10 @@ class RemoteHost:
         value: str | None = self.ask("secret", name)
         return value
 
+    def read_state(self, key: str) -> bytes | None:
+        value: bytes | None = self.ask("read_state", key)
+        return value
+
     def note_start(self) -> None:
         self.tell("note_start")
 

@@ -29,6 +29,9 @@ class RunRequest(Body):
         default=None, description="Run what is deployed there, not the saved file."
     )
     version: VersionName | None = Field(default=None, description="Run this deployed version.")
+    logical_time: Text | None = Field(
+        default=None, description="The time that the run is about, in ISO form."
+    )
     run_id: Text | None = Field(
         default=None, description="Name the run. The same request again gives that run."
     )
@@ -112,6 +115,7 @@ class RunSummary(Answer):
     started_at: datetime | None
     finished_at: datetime | None
     scheduled_at: datetime | None
+    logical_time: datetime
     error: Failure | None
     rerun_of: str | None
     called_by: str | None = Field(None, description="The run whose task started this one.")

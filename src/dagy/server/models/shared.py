@@ -1,6 +1,9 @@
 """What runs share: limits, and state."""
 
-from dagy.server.models.common import Answer
+from datetime import datetime
+from typing import Any
+
+from dagy.server.models.common import Answer, Body, Data
 
 
 class LimitParty(Answer):
@@ -17,3 +20,16 @@ class SharedLimit(Answer):
     started: int  # within the rate's window
     holders: list[LimitParty]
     waiters: list[LimitParty]
+
+
+class StateValue(Answer):
+    flow: str
+    environment: str
+    key: str
+    value: Any
+    updated_at: datetime
+    run_id: str | None  # that set it, unless a person did
+
+
+class NewState(Body):
+    value: Data

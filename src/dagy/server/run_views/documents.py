@@ -63,6 +63,7 @@ def summary(run: RunRow) -> RunSummary:
             "started_at": moment(run.started_at),
             "finished_at": moment(run.ended_at),
             "scheduled_at": run.meta.scheduled_at,
+            "logical_time": run.logical_time,
             "error": run.error,
             "rerun_of": run.parent,
             "called_by": next(iter(run.meta.called_by), None),

@@ -14,7 +14,7 @@ from dagy.spec.ports import ANY_PORT, Port, Ports, param_port, ports_outside
 from dagy.spec.problems import KeyPath, Problem, line_of, nearest, suggest
 from dagy.spec.wiring import ReadAt
 
-RUN_FACTS: Final = ("id", "scheduled_at", "environment", "flow", "trigger")
+RUN_FACTS: Final = ("id", "scheduled_at", "logical_time", "environment", "flow", "trigger")
 _PROBLEMS_WITH_HINTS: Final = 100  # Searching a large flow for each of many wrong names would be quadratic.
 
 LinkKind: TypeAlias = Literal["required", "optional", "guarded", "after", "after_any"]
