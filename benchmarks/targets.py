@@ -56,6 +56,9 @@ TARGETS = (
         for name in ("growth: chain", "growth: fan", "growth: map")
     ),
     Target("engines", "growth: map of 1,000,000, peak memory", at_most=1000),
+    Target("durable_flows", "1,000 *", ["DBOS"], at_least=10),
+    Target("durable_flows", "* sync body", ["dagy, as a graph"], at_most=2),
+    Target("durable_flows", "100,000 calls", ["dagy, made"], at_most=1, ours="dagy, replayed"),
     Target("sw4rm_layers", "* 10,000 nodes *", ["sw4rm-sdk"], at_least=10),
     Target("worker_steps", "*", ["bare process pool"], at_most=2),
     Target("starter", "*", ["by hand"], at_most=2),

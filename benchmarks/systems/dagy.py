@@ -41,6 +41,31 @@ class Dagy:
         return _flow(lambda seed: total(add.map(items(size), right=seed)))
 
 
+class Durable(Dagy):
+    """The same calls from a body that really runs."""
+
+    def chain(self, size):
+        @dagy.durable
+        def workload(seed: int):
+            return workloads.chain(size, seed, increment)
+
+        return workload
+
+    def fan(self, size):
+        import asyncio
+
+        @dagy.task
+        async def add_async(left, right):
+            return workloads.add(left, right)
+
+        @dagy.durable
+        async def workload(seed: int):
+            source = await add_async(seed, 1)
+            return sum(await asyncio.gather(*(add_async(source, number) for number in range(size))))
+
+        return lambda seed: dagy.run(workload, {"seed": seed}).outputs["result"]
+
+
 def _flow(body):
     @dagy.flow
     def workload(seed: int):

@@ -8,7 +8,6 @@ import os
 import random
 import signal
 import tempfile
-import threading
 import uuid
 from concurrent.futures import ProcessPoolExecutor
 from itertools import count
@@ -26,10 +25,7 @@ LIVES = 8
 def carry_on(folder, run_id, store, executor, calls, seconds):
     flow, opened = dagy.load(folder / "program.py:main"), open_store(store)
     flow.compiled()
-    if calls is not None:
-        die_after(calls)
-    if seconds is not None:  # which can also land inside a write
-        threading.Timer(seconds, os.kill, (os.getpid(), signal.SIGKILL)).start()
+    die_after(calls, seconds)
     run = dagy.run(flow, run_id=run_id, store=store, executor=executor)
     while run.state == "waiting":
         path = waiting(run)[0]
@@ -51,16 +47,16 @@ def read_run(run_id, store):
 
 
 def trial(seed, folder, store=None, executor=None, edits=False):
-    """Returns how many kills landed while the run was under way."""
+    """Returns how many kills landed while the run was under way, with some of its results committed."""
     program, chance, run_id, log = Program(seed), random.Random(seed), uuid.uuid4().hex, folder / "calls"
     committed, keys, kills = set(), {}, 0
+    (folder / "program.py").write_text(program.text())
+    dagy.load(folder / "program.py:main").compiled()  # imports all that the children need
     for life in count():
         log.write_text("")
         (folder / "program.py").write_text(program.text(edit=life * edits))
-        calls = chance.randrange(3000, 40000) if life < LIVES and life % 4 else None
-        seconds = (
-            chance.uniform(0.01, 0.08 if executor is None else 1) if life < LIVES and not calls else None
-        )
+        calls = chance.randrange(5000) if life < LIVES and life % 4 else None
+        seconds = chance.uniform(0, 0.02 if executor is None else 0.2) if life < LIVES and not calls else None
         child = FORK.Process(target=carry_on, args=(folder, run_id, store, executor, calls, seconds))
         child.start()
         child.join()
@@ -74,7 +70,7 @@ def trial(seed, folder, store=None, executor=None, edits=False):
         if state in ("completed", "failed"):
             break
         assert child.exitcode
-        kills += state is not None
+        kills += bool(committed)
     assert outcome == in_plain_python(program.text())
     return kills
 

@@ -19,6 +19,7 @@ from pathlib import Path
 import psycopg  # noqa: F401 (once, not in every child)
 
 import dagy
+from dagy.store.run_table import RunTable
 from dagy.store.store import open_store
 from tests.engine.naive import Naive, is_approved
 from tests.engine.random_flows import write_flow
@@ -28,26 +29,39 @@ FORK = multiprocessing.get_context("fork")  # a new interpreter for each kill wo
 SETTLED = ("completed", "failed", "skipped")
 
 
-def die_after(calls):
-    """Die at the start or end of some call, Python's or C's, on whichever thread."""
-    counter = count()
+def die_after(calls, seconds):
+    """Die at the start or end of some call, Python's or C's, on whichever thread, or else after some time.
 
-    def watch(*_):
-        if next(counter) == calls:
+    Both count from the first commit about a node, or most kills would land in imports and fingerprints.
+    """
+    counter, append = count(), RunTable.append
+
+    def watch(frame, *_):
+        if (
+            RunTable.append is append
+            and "fingerprints" not in frame.f_code.co_filename
+            and next(counter) == calls
+        ):
             os.kill(os.getpid(), signal.SIGKILL)
 
-    threading.setprofile(watch)
-    sys.setprofile(watch)
+    def first_append(*arguments):
+        if any(entry.path for entry in arguments[-1]):
+            RunTable.append = append
+            if seconds is not None:  # which can also land inside a write
+                threading.Timer(seconds, os.kill, (os.getpid(), signal.SIGKILL)).start()
+        append(*arguments)
+
+    RunTable.append = first_append
+    if calls is not None:
+        threading.setprofile(watch)
+        sys.setprofile(watch)
 
 
 def carry_on(folder, run_id, store, calls, seconds):
     flow = dagy.load(folder / "flow.json")
     flow.compiled()
     open_store(store)  # so that the kill lands in the run
-    if calls is not None:
-        die_after(calls)
-    if seconds is not None:  # which can also land inside a write
-        threading.Timer(seconds, os.kill, (os.getpid(), signal.SIGKILL)).start()
+    die_after(calls, seconds)
     run = dagy.run(flow, run_id=run_id, store=store)
     while run.state == "waiting":
         path = waiting(run)[0]
@@ -76,14 +90,14 @@ def required_sources(nodes):
 
 
 def trial(seed, folder, store):
-    """Returns how many kills landed while the run was under way."""
+    """Returns how many kills landed while the run was under way, with some of its results committed."""
     flow, chance, run_id = write_flow(folder, seed, approvals=True), random.Random(seed), uuid.uuid4().hex
     expected, sources, log = Naive(flow), dict(required_sources(flow["nodes"])), folder / "calls"
     committed, keys, kills = set(), {}, 0
     for life in count():
         log.write_text("")
-        calls = chance.randrange(2000, 25000) if life < 8 and life % 4 else None
-        seconds = chance.uniform(0.005, 0.05) if life < 8 and calls is None else None
+        calls = chance.randrange(8000) if life < 8 and life % 4 else None
+        seconds = chance.uniform(0, 0.02) if life < 8 and calls is None else None
         child = FORK.Process(target=carry_on, args=(folder, run_id, store, calls, seconds))
         child.start()
         child.join()
@@ -101,7 +115,7 @@ def trial(seed, folder, store):
         if state in ("completed", "failed"):
             break
         assert child.exitcode
-        kills += state is not None
+        kills += bool(committed)
     assert (state, outputs) == ("failed" if expected.failure else "completed", expected.outputs)
     assert {path: node for path, node in nodes.items() if expected.is_sure(path)} == expected.states
     return kills
