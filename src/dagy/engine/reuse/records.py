@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import lru_cache
+from typing import Any
 
 import msgpack
 
@@ -21,10 +23,13 @@ class RecordWriter:
 
     def __init__(self) -> None:
         self._written: dict[bytes, bytes] = {}
+        self._last: tuple[Record, bytes] = (), b""  # as it is written again, which a map's items mostly are
 
     def write(self, record: Record) -> bytes:
         """The caller must journal what this gives, in the order of the calls."""
-        parts: list[object] = []
+        if record == self._last[0]:
+            return self._last[1]
+        parts: list[Any] = []
         for part in record:
             if len(part) <= _SHORT_PART:
                 parts.append(part)
@@ -36,6 +41,7 @@ class RecordWriter:
                     del self._written[next(iter(self._written))]
                 digest = self._written[part] = short_digest(part)
                 parts.append((digest, part))
+        self._last = record, msgpack.packb([part[:1] if type(part) is tuple else part for part in parts])
         return msgpack.packb(parts)  # type: ignore[no-any-return]
 
 
@@ -44,7 +50,8 @@ class RecordReader:
         """Takes all that one run's journal holds."""
         parts = (part for data in set(written) if data for part in msgpack.unpackb(data))
         self._long = {part[0]: part[1] for part in parts if type(part) is list and len(part) == 2}
+        self.read = lru_cache(maxsize=_MOST_REMEMBERED)(self._read)
 
-    def read(self, data: bytes) -> Record:
+    def _read(self, data: bytes) -> Record:
         parts = msgpack.unpackb(data) if data else ()
         return tuple(self._long.get(part[0], _LOST) if type(part) is list else part for part in parts)
