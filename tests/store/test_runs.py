@@ -328,3 +328,23 @@ def test_a_run_that_was_claimed_since_it_was_read_is_not_deleted(store):
 
     assert not store.runs.delete(seen)
     assert list(store.runs.read(seen)) == [log(1)]
+
+
+def test_runs_that_append_together_each_get_their_own_outcome(store):
+    claims = [start(store, f"run{n}") for n in range(6)]
+    expire_leases(store)
+    heir = store.runs.claim("run0")
+
+    def append(claim):
+        try:
+            for n in range(10):
+                store.runs.append(claim, [log((claim.run.id, claim.run.token, n))])
+        except LeaseLost:
+            return "lost"
+        return finish(store, claim)
+
+    outcomes = together(*[lambda claim=claim: append(claim) for claim in [*claims, heir]])
+
+    assert outcomes == ["lost", *[True] * 6]
+    for run in (claim.run for claim in [*claims[1:], heir]):
+        assert list(store.runs.read(run)) == [log((run.id, run.token, n)) for n in range(10)]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 import time
 from collections.abc import Callable, Iterable
 
@@ -10,9 +9,9 @@ from dagy.runs.drafts import Draft, store_run
 from dagy.runs.errors import QueueFull, Refused
 from dagy.runs.listeners import tell_workers
 from dagy.store.database import repeatable
+from dagy.store.group_commit import GroupCommit
 from dagy.store.runs import RunRow, RunState
 from dagy.store.store import Store
-from dagy.structs import dataclass
 
 
 def set_turn(run: RunRow, priority: int, delay_seconds: float) -> None:
@@ -24,12 +23,6 @@ def set_turn(run: RunRow, priority: int, delay_seconds: float) -> None:
     run.priority, run.wake_at = priority, time.time() + delay_seconds if delay_seconds else None
 
 
-@dataclass(slots=True)
-class _Pending:
-    draft: Draft
-    outcome: bool | Exception | None = None  # whether it was new
-
-
 class Submitter:
     def __init__(
         self, store: Store, max_queued: int | None = None, on_queued: Callable[[RunRow], None] | None = None
@@ -37,26 +30,13 @@ class Submitter:
         self._store = store
         self._max_queued = max_queued  # for each organisation
         self._on_queued = on_queued
-        self._pending: list[_Pending] = []
-        self._committing = threading.Lock()
+        self._together = GroupCommit(self._commit)
 
     def submit(self, draft: Draft) -> bool:
-        """Store the run durably. False if its id was taken. Whoever finds the lock free commits for all."""
-        self._pending.append(mine := _Pending(draft))
-        with self._committing:
-            if mine.outcome is None:
-                batch = [self._pending.pop(0) for _ in range(len(self._pending))]
-                try:
-                    outcomes = self._commit([each.draft for each in batch])
-                except Exception as error:
-                    outcomes = [error] * len(batch)
-                for each, outcome in zip(batch, outcomes, strict=True):
-                    each.outcome = outcome
-        if isinstance(mine.outcome, Exception):
-            raise mine.outcome
-        if mine.outcome:
+        """Store the run durably. False if its id was taken."""
+        if is_new := self._together(draft):
             self.announce([draft])
-        return bool(mine.outcome)
+        return is_new
 
     @repeatable
     def _commit(self, batch: list[Draft]) -> list[bool | Exception]:

@@ -77,6 +77,9 @@ class Database(Protocol):
         With `sync` the commit survives a power cut. Transactions with the same `lock` take turns.
         """
 
+    def costs_a_round_trip(self) -> bool:
+        """Whether this thread's next statement would be a commit of its own, on a PostgreSQL server."""
+
     def sync(self) -> None:
         """Make all commits so far survive a power cut, without holding up further ones."""
 

@@ -6,10 +6,24 @@ import os
 import platform
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 
 held: set[tuple[str, int]] = set()
 """The (run id, token) of every claim that this process is working on."""
+
+_claiming: list[str] = []
+
+
+@contextmanager
+def claiming(run_id: str) -> Iterator[None]:
+    """Around a lone statement that claims a run, which others see before it can be added to `held`."""
+    _claiming.append(run_id)
+    try:
+        yield
+    finally:
+        _claiming.remove(run_id)
 
 
 @cache
@@ -37,7 +51,7 @@ def describe(owner: str) -> str:
 
 def is_gone(owner: str, run_id: str, token: int) -> bool:
     if owner == this_process():
-        return (run_id, token) not in held  # it could not write its release
+        return run_id not in _claiming and (run_id, token) not in held  # it could not write its release
     pid, alive_at, machine = owner.split(" ", 2)
     machine, _, uptime = machine.partition("+")
     if machine != _machine():

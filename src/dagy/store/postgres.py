@@ -142,6 +142,9 @@ class PostgresDatabase:
             sql = "SELECT pg_advisory_xact_lock(hashtextextended(concat(current_schema(), '.', ?::text), 0))"
             self.execute(sql, (name,))
 
+    def costs_a_round_trip(self) -> bool:
+        return self._thread.transaction is None
+
     def sync(self) -> None:
         pass
 

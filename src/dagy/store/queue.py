@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import time
 from collections.abc import Collection
+from contextlib import suppress
 
-from dagy.store.database import Database, StoreError, repeatable
-from dagy.store.run_reader import select_runs
+from dagy.store import owners
+from dagy.store.database import ConnectionLost, Database, StoreError, repeatable
+from dagy.store.run_reader import select_runs, update_run
 from dagy.store.run_table import RunTable
-from dagy.store.runs import Claim, RunRow
+from dagy.store.runs import Claim, RunRow, lease_seconds
 from dagy.store.stragglers import HAS_STRAGGLERS
 
 FlowName = tuple[str, str]
@@ -65,7 +67,7 @@ class RunQueue:
     def claim(self, run: RunRow) -> Claim | None:
         """None if the run has ended, or its flow has as many running as it allows. Raises RunBusy."""
         if not run.meta.limit:
-            return self._runs.claim(run.id)
+            return self._claim_new(run) or self._runs.claim(run.id)
         claim = None
         try:
             with self._db.transaction(lock=f"runs of {run.org}/{run.flow}"):
@@ -79,6 +81,21 @@ class RunQueue:
                 self._runs.abandon(claim)
             raise
         return claim
+
+    def _claim_new(self, run: RunRow) -> Claim | None:
+        """In one statement, if the run has never had an owner."""
+        if run.token:
+            return None
+        with owners.claiming(run.id), suppress(ConnectionLost):
+            if claimed := update_run(
+                self._db,
+                "state = 'running', token = 1, owner = ?, lease_until = {now} + ?, started_at = ?, "
+                "wake_at = NULL WHERE id = ? AND token = 0 AND state = 'queued'",
+                (owners.this_process(), lease_seconds(), time.time(), run.id),
+            ):
+                owners.held.add((run.id, 1))
+                return Claim(claimed, 0)
+        return None
 
     @repeatable
     def restart_leases(self, seconds: float, owner: str | None = None) -> None:

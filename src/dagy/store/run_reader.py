@@ -75,6 +75,11 @@ def select_runs(
     return list(map(_row, found))
 
 
+def update_run(db: Database, change: str, args: Sequence[Any]) -> RunRow | None:
+    """The run as it is after the change, which is all that follows SET."""
+    return next(map(_row, db.query(f"UPDATE runs SET {change} RETURNING {_COLUMNS}", args)), None)
+
+
 def _row(columns: Sequence[Any]) -> RunRow:
     row = RunRow(*columns)
     row.params, row.outputs = (unpack_values(data) if data else {} for data in (columns[2], columns[19]))

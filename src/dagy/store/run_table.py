@@ -10,9 +10,10 @@ from typing import Any
 
 from dagy.store import owners
 from dagy.store.actions import Verb, local_user
-from dagy.store.database import repeatable
+from dagy.store.database import Database, repeatable
 from dagy.store.journal import Entry, RunChanged, pack_entries, pack_values
 from dagy.store.journal_rows import ROW_BYTES, split_commit
+from dagy.store.postgres_writes import PostgresWrites
 from dagy.store.run_reader import SPAN, RunReader, select_runs
 from dagy.store.runs import (
     Claim,
@@ -27,6 +28,10 @@ _HELD_UP_SECONDS = 1
 
 
 class RunTable(RunReader):
+    def __init__(self, database: Database) -> None:
+        super().__init__(database)
+        self._postgres = PostgresWrites(database)
+
     def create(self, run: RunRow, definition: bytes, *, own: bool) -> Claim | None:
         """Add a run, queued or already owned by this process. None if its id is taken."""
         run.definition = hashlib.sha256(definition).hexdigest()
@@ -34,42 +39,44 @@ class RunTable(RunReader):
         if own:
             run.state, run.token, run.started_at = RunState.RUNNING, 1, run.created_at
             run.owner = owners.this_process()
-        try:
-            return Claim(run, 0) if self._insert(run, definition) else None
-        except BaseException:
-            if run.num:
-                owners.held.discard((run.id, run.token))
-            raise
+        with owners.claiming(run.id):
+            if not self._insert(run, definition):
+                return None
+            if own:
+                owners.held.add((run.id, run.token))
+        return Claim(run, 0)
 
     @repeatable
     def _insert(self, run: RunRow, definition: bytes) -> bool:
+        if not run.parent and self._insert_beside_its_definition(run):
+            return True
         with self._db.transaction():
-            created = self._db.query(
-                "INSERT INTO runs (id, org, flow, state, token, owner, lease_until, created_at, started_at, "
-                "parent, definition, meta, params, queue_priority, wake_at) "
-                "VALUES (?, ?, ?, ?, ?, ?, {now} + ?, ?, ?, ?, ?, ?, ?, ?, ?) "
-                "ON CONFLICT (id) DO NOTHING RETURNING num",
-                (
-                    *(run.id, run.org, run.flow, run.state.value, run.token, run.owner, lease_seconds()),
-                    *(run.created_at, run.started_at, run.parent, run.definition),
-                    *(json.dumps(run.meta.to_json()), pack_values(run.params), run.priority, run.wake_at),
-                ),
-            )
-            if not created:  # unless by an earlier try, whose commit went unanswered
-                sql = "SELECT 1 FROM runs WHERE num = ? AND id = ? AND created_at = ?"
-                return bool(run.num and self._db.query(sql, (run.num, run.id, run.created_at)))
-            run.num = created[0][0]
+            sql = "SELECT num, created_at FROM runs WHERE id = ?"
+            for num, created_at in self._db.query(sql, (run.id,)):  # perhaps by a try that went unanswered
+                run.num = num
+                return bool(created_at == run.created_at)
             if run.parent:  # takes turns with `delete`, which spares the parent of a rerun that it can see
                 self._db.query("SELECT 1 FROM runs WHERE id = ? {share}", (run.parent,))
-            # The lock keeps `prune` from removing a definition that this run is about to share.
-            if not self._db.query("SELECT 1 FROM definitions WHERE digest = ? {share}", (run.definition,)):
-                self._db.execute(
-                    "INSERT INTO definitions (digest, data) VALUES (?, ?) ON CONFLICT (digest) DO NOTHING",
-                    (run.definition, definition),
-                )
-            if run.owner:
-                owners.held.add((run.id, run.token))
-        return True
+            while not self._db.query("SELECT 1 FROM definitions WHERE digest = ? {share}", (run.definition,)):
+                sql = "INSERT INTO definitions (digest, data) VALUES (?, ?) ON CONFLICT (digest) DO NOTHING"
+                self._db.execute(sql, (run.definition, definition))
+            return self._insert_beside_its_definition(run)
+
+    def _insert_beside_its_definition(self, run: RunRow) -> bool:
+        # The lock keeps `prune` from removing the definition that this run is about to share.
+        created = self._db.query(
+            "INSERT INTO runs (id, org, flow, state, token, owner, lease_until, created_at, started_at, "
+            "parent, meta, params, queue_priority, wake_at, definition) "
+            "SELECT ?, ?, ?, ?, ?, ?, {now} + ?, ?, ?, ?, ?, ?, ?, ?, digest FROM definitions "
+            "WHERE digest = ? {share} ON CONFLICT (id) DO NOTHING RETURNING num",
+            (
+                *(run.id, run.org, run.flow, run.state.value, run.token, run.owner, lease_seconds()),
+                *(run.created_at, run.started_at, run.parent, json.dumps(run.meta.to_json())),
+                *(pack_values(run.params), run.priority, run.wake_at, run.definition),
+            ),
+        )
+        run.num = created[0][0] if created else 0
+        return bool(created)
 
     def claim(self, run_id: str, *, restart: bool = False) -> Claim | None:
         """Become the run's owner, or raise RunBusy. None if it has ended.
@@ -140,6 +147,8 @@ class RunTable(RunReader):
         claim.entries += len(entries)
 
     def _insert_row(self, run: RunRow, first: int, data: bytes) -> None:
+        if self._db.costs_a_round_trip() and self._postgres.append(run, run.num * SPAN + first, data):
+            return
         if not self._db.execute(
             "INSERT INTO journal (position, entries) SELECT ?, ? FROM runs WHERE num = ? AND token = ? "
             "AND id = ? {share} ON CONFLICT (position) DO UPDATE SET entries = excluded.entries "
@@ -191,7 +200,17 @@ class RunTable(RunReader):
         ended_at: float | None,
         also: Callable[[], None] | None,
     ) -> bool:
-        run = claim.run
+        run, columns = claim.run, "state = ?, owner = NULL, wake_at = ?, ended_at = ?, error = ?, outputs = ?"
+        error = json.dumps(run.error) if run.error else None
+        values = run.state.value, run.wake_at, ended_at, error, pack_values(run.outputs)
+        if (
+            ended_at
+            and also is None
+            and self._db.costs_a_round_trip()
+            and len(data := pack_entries(entries)) <= ROW_BYTES
+            and self._postgres.end(run, run.num * SPAN + claim.entries, data, columns, values)
+        ):
+            return True
         with self._db.transaction():
             found = self._db.query(
                 "SELECT owner FROM runs WHERE id = ? AND token = ? {update}", (run.id, run.token)
@@ -203,14 +222,7 @@ class RunTable(RunReader):
             if also is not None:
                 also()
             self.append(Claim(run, claim.entries), entries)  # the real count moves once this is committed
-            self._db.execute(
-                "UPDATE runs SET state = ?, owner = NULL, wake_at = ?, ended_at = ?, error = ?, outputs = ? "
-                "WHERE num = ?",
-                (
-                    *(run.state.value, run.wake_at, ended_at),
-                    *(json.dumps(run.error) if run.error else None, pack_values(run.outputs), run.num),
-                ),
-            )
+            self._db.execute(f"UPDATE runs SET {columns} WHERE num = ?", (*values, run.num))
         return True
 
     @repeatable

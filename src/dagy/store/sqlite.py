@@ -102,6 +102,9 @@ class SqliteDatabase:
                 if sync:
                     self.execute(f"PRAGMA synchronous={self._level}")
 
+    def costs_a_round_trip(self) -> bool:
+        return False
+
     def sync(self) -> None:
         if self._path == ":memory:" or self._level == "FULL":
             return
