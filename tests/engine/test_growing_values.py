@@ -66,3 +66,18 @@ def test_a_loop_with_a_growing_state_stays_small_and_survives_a_prune(answer, da
     second = dagy.rerun(first.id)
     assert prune(open_store(), 3600).runs == 1
     assert dagy.get_run(second.id).outputs == first.outputs
+
+
+def test_a_conversation_that_a_durable_flow_passes_to_each_call_stays_small(dagy_home):
+    @dagy.task
+    def answer(talk):
+        return [*talk, Message(role="assistant", content=words(len(talk))[:512])]
+
+    @dagy.durable
+    def chat():
+        talk = []
+        for turn in range(TURNS):
+            talk = answer([*talk, Message(role="user", content=words(-turn - 1)[:512])])
+        return len(talk)
+
+    assert chat() == 2 * TURNS and space(dagy_home) < TURNS * 25_000

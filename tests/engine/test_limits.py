@@ -230,3 +230,33 @@ def test_a_waiting_run_times_out_even_if_its_answer_comes_later(project):
 
     assert (run.state, project.calls) == ("failed", [])
     assert project.resume(run).state != "failed"
+
+
+def test_a_durable_flow_and_its_calls_take_limits_and_a_waiting_run_is_let_go():
+    whole, each = dagy.Limit("whole", concurrency=2), dagy.Limit("each", concurrency=1)
+    flows, calls, gate = Gauge(), Gauge(), threading.Event()
+
+    @dagy.task(limit=each)
+    def call(step):
+        gate.wait(60)
+        calls.add(1)
+        flows.add(step)
+        calls.add(-1)
+
+    @dagy.durable(limit=whole)
+    def inner():
+        call(1)
+        call(-1)
+
+    @dagy.durable
+    def outer():
+        for future in [inner.submit() for _ in range(2)]:
+            future.result()
+
+    with dagy.Worker(inner, outer, concurrency=2):
+        handles = [dagy.start(flow) for flow in (inner, outer, inner, inner, outer)]
+        eventually(lambda: len(dagy.list_runs(state="waiting")) == 4)  # more than the worker has threads for
+        gate.set()
+        for handle in handles:
+            handle.result(60)
+    assert (flows.most, calls.most) == (2, 1)

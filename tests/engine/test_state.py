@@ -156,3 +156,22 @@ def test_the_logical_time_is_kept_by_a_rerun_and_counts_for_the_cache(project):
     assert project.take_calls() == ["day"]
     with pytest.raises(dagy.DagyError, match="Write it as 2027-05-01"):
         project.run(logical_time="01/05/2027")
+
+
+def test_a_durable_flow_finds_on_a_replay_what_it_found_at_first():
+    @dagy.task
+    def double():
+        dagy.state.set("n", 2 * dagy.state.get("n"))
+
+    @dagy.durable
+    async def count():
+        before = dagy.state.get("n", 0)
+        dagy.state.set("n", before + 1)
+        double()
+        await dagy.aconfirm("Go on?")
+        return before, dagy.state.get("n")
+
+    def once():
+        return dagy.signal(dagy.run(count).id, "confirm", {"approved": True})
+
+    assert [once().outputs["result"] for _ in range(2)] == [(0, 2), (2, 6)]

@@ -7,7 +7,18 @@ from typing import Annotated
 import typer
 
 import dagy
-from dagy.cli import authoring, catalogue, history, limits, maintenance, queueing, running, serving, state
+from dagy.cli import (
+    authoring,
+    backfill,
+    catalogue,
+    history,
+    limits,
+    maintenance,
+    queueing,
+    running,
+    serving,
+    state,
+)
 from dagy.cli.terminal import Terminal
 
 
@@ -40,7 +51,15 @@ def build_app() -> typer.Typer:
     for command in (
         *(authoring.init, authoring.validate, authoring.plan, authoring.graph, authoring.export),
         *(running.run, running.rerun, running.resume, running.signal, running.send, running.cancel),
-        *(history.runs, history.show, history.logs, limits.limits, catalogue.nodes, maintenance.prune),
+        *(
+            history.runs,
+            history.show,
+            history.logs,
+            limits.limits,
+            backfill.backfill,
+            catalogue.nodes,
+            maintenance.prune,
+        ),
         *(queueing.start, queueing.events),
     ):
         app.command()(command)

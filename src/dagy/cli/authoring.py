@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from dagy.cli.arguments import AsJson, FlowPath, checked_flow
+from dagy.cli.arguments import AsJson, FlowPath, checked_flow, existing_store
 from dagy.cli.terminal import Terminal, cell, problem_document
 from dagy.cli.values import brief
 from dagy.cli.wording import counted, shortened
@@ -19,6 +19,7 @@ from dagy.spec.graph import mermaid, stages
 from dagy.spec.literals import unwrap
 from dagy.spec.model import UNSET, FlowSpec, NodeSpec
 from dagy.spec.problems import InvalidFlow, Problem
+from dagy.store.runs import DEFAULT_ORG
 
 _STARTER = Path(__file__).with_name("starter")
 _STARTER_FILES = ("flow.yaml", "steps.py", "orders.csv")
@@ -61,7 +62,11 @@ def validate(
         everything: list[Problem] = []
         for path in paths:
             try:
-                problems = checked_flow(path)[1]
+                flow, problems = checked_flow(path)
+                if flow.spec.triggers:
+                    from dagy.runs.triggers.unknown_flows import unknown_flows
+
+                    problems += unknown_flows(flow.spec, existing_store(None), DEFAULT_ORG)
             except InvalidFlow as invalid:
                 problems = invalid.problems
             everything += problems

@@ -15,6 +15,7 @@ from dagy.engine.history import History
 from dagy.executors.protocol import RunFacts
 from dagy.fingerprints.uses import LOGICAL_TIME, STATE_WRITE, Use, unpack_uses, value_digest
 from dagy.store.journal import Entry, Logged, StateRead, StateWritten
+from dagy.store.run_meta import TRIAL
 from dagy.store.runs import RunRow
 from dagy.store.state import StateKey, StateRow
 from dagy.store.store import Store
@@ -66,6 +67,8 @@ class FlowState:
     def apply(self) -> list[Entry]:
         """In the transaction that completes the run. Gives a warning for each write that is not made."""
         warnings: list[Entry] = []
+        if self._run.meta.trigger == TRIAL:
+            return warnings
         for key, entry in self.writes.items():
             read = self._reads.get(key), key in self._reads
             outcome = self._table.set_by_run(

@@ -189,8 +189,11 @@ def _triggers(store: Store, submitter: Submitter, flows: dict[str, BaseFlow]) ->
                     _log.warning("Flow '%s' is deployed, so its triggers are left to the servers.", name)
             elif spec.triggers:
                 from dagy.runs.triggers.registering import register_triggers
+                from dagy.runs.triggers.unknown_flows import unknown_flows
 
                 register_triggers(store, DEFAULT_ORG, environment, "", spec)
+                for problem in unknown_flows(spec, store, DEFAULT_ORG, flows):
+                    _log.warning("%s", problem)
                 places.add((DEFAULT_ORG, name, environment))
             else:
                 store.triggers.replace(DEFAULT_ORG, name, environment, [])

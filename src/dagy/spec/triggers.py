@@ -13,6 +13,8 @@ from dagy.spec.model import FlowSpec
 from dagy.spec.model_errors import Fault, StrictModel, faults_of
 from dagy.spec.problems import InvalidFlow, Problem, line_of, shown, suggest
 
+ANY_FLOW: Final = "*"
+
 _CRON_ALIASES: Final = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
@@ -41,6 +43,9 @@ class ScheduleTrigger(StrictModel):
     )
     overlap: Literal["skip", "queue", "allow"] = Field(
         "skip", description="What a tick does while the previous tick's run is unfinished."
+    )
+    deadline_seconds: float | None = Field(
+        None, gt=0, le=10**9, description="A tick that has not completed this long after its time is `late`."
     )
     params: dict[str, Any] = Field({}, description="Values for the flow's parameters.")
 
@@ -86,9 +91,11 @@ class EventTrigger(StrictModel):
 
     type: Literal["event"]
     webhook: Webhook | None = None
-    flow: str | None = Field(None, min_length=1, description="The name of the flow to follow.")
-    states: list[Literal["completed", "failed", "cancelled"]] = Field(
-        ["completed"], min_length=1, description="The endings of that flow that count."
+    flow: str | None = Field(None, min_length=1, description='The flow to follow, or "*" for all others.')
+    states: list[Literal["completed", "failed", "cancelled", "late"]] = Field(
+        ["completed"],
+        min_length=1,
+        description="The endings that count, and `late` for a tick past its deadline.",
     )
     params: dict[str, Any] = Field({}, description="Values for the flow's parameters.")
 

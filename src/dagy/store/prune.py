@@ -49,6 +49,7 @@ def prune(store: Store, older_than_seconds: float, *, failed: bool = False, dry_
         doomed = {run.id: run for run in reversed(doomed.values()) if store.runs.delete(run)}
         stale = store.database.execute("DELETE FROM cache WHERE used_at <= ?", (quiet,))
         _delete_unused_definitions(store)
+        store.deadlines.forget(min(cutoff, started - _ABANDONED_SECONDS))
 
     # A recent blob that is newer than all that was removed may be a parameter or a signal on its way in.
     removed_at = [last_used or 0, *(run.ended_at or 0 for run in doomed.values())]

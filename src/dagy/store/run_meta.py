@@ -46,6 +46,7 @@ class RunMeta:
     scheduled_at: str | None = None
     logical_time: str | None = None  # given by hand, or kept by a rerun
     chain: int = 0  # how many runs before it each started on the end of another
+    followed: Sequence[str] = ()  # the flows of those runs
     request: str | None = None  # a digest of the request that had its idempotency key
     called_by: Sequence[str] = ()  # [run id, node path] of the task that started it
     inline: bool = False  # that task drives it, and calls the flow anew if their process dies

@@ -135,10 +135,15 @@ class RunReader:
             row[0] for row in self._db.query("SELECT id FROM runs WHERE parent = ? ORDER BY num", (run.id,))
         ]
 
-    def ended_since(self, org: str, flow: str, moment: float) -> list[tuple[Any, ...]]:
-        """Rows of id and state, in the order of their ends."""
-        sql = "SELECT id, state FROM runs WHERE ended_at > ? AND org || '' = ? AND flow = ? ORDER BY ended_at"
-        return self._db.query(sql, (moment, org, flow))
+    def ended_since(
+        self, org: str, flow: str | None, states: Sequence[str], moment: float
+    ) -> list[tuple[Any, ...]]:
+        """Rows of id and state, in the order of their ends. With no flow given, of any."""
+        return self._db.query(
+            "SELECT id, state FROM runs WHERE ended_at > ? AND org || '' = ? AND flow = COALESCE(?, flow) "
+            f"AND state || '' IN ({', '.join('?' * len(states))}) ORDER BY ended_at",
+            (moment, org, flow, *states),
+        )
 
     def definition(self, run: RunRow) -> bytes:
         return bytes(self._db.query("SELECT data FROM definitions WHERE digest = ?", (run.definition,))[0][0])

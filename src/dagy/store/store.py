@@ -13,6 +13,7 @@ from dagy.store.blobs import BlobStore, FolderBlobs
 from dagy.store.cache import Cache
 from dagy.store.custom_nodes import CustomNodeTable
 from dagy.store.database import Database, StoreError, migrate, repeatable
+from dagy.store.deadlines import DeadlineTable
 from dagy.store.deployments import DeploymentTable
 from dagy.store.folders import home, make_private
 from dagy.store.journal_rows import split_long_rows
@@ -53,6 +54,7 @@ class Store:
         self.limits = LimitTable(self.database)
         self.state = StateTable(self.database)
         self.triggers = TriggerTable(self.database)
+        self.deadlines = DeadlineTable(self.database)
         self.deployments = DeploymentTable(self.database, self.cipher)
         self.tokens = TokenTable(self.database)
         self.custom_nodes = CustomNodeTable(self.database)

@@ -172,9 +172,10 @@ class _Compiler:
         self, planned: PlanNode, node: NodeSpec, ports: Ports, level: Level, inherited: _Inherited
     ) -> None:
         node = _with_task_options(node)
-        planned.timeout = node.timeout_seconds or (node.flow.timeout_seconds if node.flow else None)
-        if node.limit or (node.flow and node.flow.limit):
-            planned.limited = limit_of_node(node, level, planned.address)
+        inner = _flow_of(node) if planned.address != BODY else None  # A run sees to its own flow's bounds.
+        planned.timeout = node.timeout_seconds or (inner.timeout_seconds if inner else None)
+        if node.limit or (inner and inner.limit):
+            planned.limited = limit_of_node(node, inner, level, planned.address)
         if node.flow is not None:
             self._subflow(planned, node, ports, level, inherited.inside(node))
             return

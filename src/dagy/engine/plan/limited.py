@@ -22,19 +22,19 @@ def limit_of_run(flow: FlowSpec) -> Limited | None:
     return Limited(limits_in(flow.limit, flow.limits), key)
 
 
-def limit_of_node(node: NodeSpec, level: Level, address: str) -> Limited:
+def limit_of_node(node: NodeSpec, inner: FlowSpec | None, level: Level, address: str) -> Limited:
     """A sub-flow takes its flow's own limits too. A key on the node wins over the flow's."""
     try:
         limits = limits_in(node.limit, level.flow.limits)  # They may be those of the task behind `call`.
     except BadLimit as error:
         raise InvalidFlow([Problem("unknown-limit", error.cause, error.fix, address)]) from None
     key = level.setting(node.limit_key)
-    if node.flow and (own := limit_of_run(node.flow)):
+    if inner and (own := limit_of_run(inner)):
         limits = tuple({limit.name: limit for limit in own.limits + limits}.values())
         if key is None and own.key is not None:
             params = {
                 name: level.setting(node.inputs.get(name, UNSET)) or constant(unwrap(param.default))
-                for name, param in node.flow.params.items()
+                for name, param in inner.params.items()
             }
             key = _InSubflow(own.key, params)
     return Limited(limits, key)

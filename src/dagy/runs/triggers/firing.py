@@ -1,4 +1,4 @@
-"""The thread that fires what is due: the ticks of schedules, and the followers of runs that have ended."""
+"""The thread that fires what is due: schedules' ticks and deadlines, and the followers of other flows."""
 
 import logging
 import threading
@@ -10,6 +10,7 @@ from typing import Final
 from dagy.errors import DagyError
 from dagy.runs.drafts import RunMaker
 from dagy.runs.submitting import Submitter
+from dagy.runs.triggers.deadlines import judge_ticks
 from dagy.runs.triggers.followers import Followers
 from dagy.runs.triggers.registering import Trigger
 from dagy.runs.triggers.schedules import Schedules
@@ -47,6 +48,10 @@ class TriggerThread:
         now = time.time()
         for row in self._store.triggers.due(now):
             self._attempt(f"Trigger {row.id} of '{row.flow}'", partial(self._fire, Trigger(*row), now))
+        for schedule, since in self._store.deadlines.due(now):
+            self._attempt(
+                f"The deadline of {schedule}", partial(judge_ticks, self._store, schedule, since, now)
+            )
         self._store.queue.clear_lanes()
 
     def _fire(self, trigger: Trigger, now: float) -> None:

@@ -61,7 +61,22 @@ def next_due(schedule: ScheduleTrigger, after: float) -> float | None:
 
 
 def register_triggers(store: Store, org: str, environment: str, deployment: str, spec: FlowSpec) -> None:
-    """A trigger that the previous version also had keeps its id and its place in time.
+    rows, restarted = trigger_rows(store, org, environment, deployment, spec)
+    with store.transaction():
+        store.triggers.replace(org, spec.name, environment, rows)
+        for row in restarted:
+            store.triggers.restart(row)
+        for row in rows:
+            if row.kind == "schedule" and row.schedule.deadline_seconds:
+                store.deadlines.watch(row.id, row.handled_until, afresh=row in restarted)
+            else:
+                store.deadlines.stop_watching(row.id)
+
+
+def trigger_rows(
+    store: Store, org: str, environment: str, deployment: str, spec: FlowSpec
+) -> tuple[list[Trigger], list[Trigger]]:
+    """All, and those that start anew. One that the last version had keeps its id and its place in time.
 
     A schedule that was changed, or is back after an absence, keeps its id and its pause, and starts from now.
     """
@@ -80,17 +95,14 @@ def register_triggers(store: Store, org: str, environment: str, deployment: str,
         key = before.id if before else _free_id([*place.values(), kind, subject], taken)
         taken.add(key)
         settings = json.dumps(write_data(trigger.model_dump(exclude_unset=True) | {"params": trigger.params}))
-        row = TriggerRow(key, org, spec.name, environment, deployment, kind, settings, 0, now, due_at)
+        row = Trigger(key, org, spec.name, environment, deployment, kind, settings, 0, now, due_at)
         if before:
             zones = {*before.earlier_zones.split(), before.schedule.timezone} - {subject[1]}
             row = row._replace(earlier_zones=" ".join(sorted(zones)))
             if before.retired or subject != [before.schedule.cron, before.schedule.timezone]:
                 restarted.append(row)
         rows.append(row)
-    with store.transaction():
-        store.triggers.replace(org, spec.name, environment, rows)
-        for row in restarted:
-            store.triggers.restart(row)
+    return rows, restarted
 
 
 def _free_id(identity: list[Any], taken: set[str]) -> str:

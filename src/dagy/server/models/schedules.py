@@ -16,9 +16,11 @@ class Schedule(Answer):
     timezone: str
     catch_up: str
     overlap: str
+    deadline_seconds: float | None
     params: Document
     paused: bool
     last_tick: datetime | None
+    late_ticks: list[datetime] = Field(description="The latest that missed the deadline.")
     next_ticks: list[datetime]
 
 
@@ -44,6 +46,7 @@ class BackfillRequest(Body):
     start: datetime = Field(description="Included. Without an offset it is in the schedule's zone.")
     end: datetime = Field(description="Included.")
     dry_run: bool = False
+    redo: bool = Field(default=False, description="Also start a new run for each tick that has ended.")
 
 
 class BackfilledTick(Answer):

@@ -1,10 +1,8 @@
 """Schedules and webhooks."""
 
-import time
 from datetime import UTC, datetime
 from itertools import islice
 from typing import Final
-from zoneinfo import ZoneInfo
 
 from fastapi import APIRouter, Request
 from pydantic import ValidationError
@@ -12,6 +10,7 @@ from starlette.concurrency import run_in_threadpool
 
 from dagy.runs.triggers import cron as crons
 from dagy.runs.triggers.registering import Trigger, find_triggers
+from dagy.runs.triggers.schedules import past_range
 from dagy.server import webhooks
 from dagy.server.errors import Refusal
 from dagy.server.models.common import Page, moment, page_of
@@ -66,15 +65,14 @@ def resume_schedule(caller: Editor, server: Server, schedule_id: str) -> Schedul
 def backfill_schedule(
     caller: Runner, server: Server, schedule_id: str, body: BackfillRequest
 ) -> Page[BackfilledTick]:
-    """Run each past tick in the range that has not fired."""
+    """Run each past tick in the range that has not fired, and with `redo` each that has ended."""
     trigger = _schedule(server, caller.org, schedule_id)
-    zone = ZoneInfo(trigger.schedule.timezone)
-    start, end = (at.replace(tzinfo=at.tzinfo or zone).timestamp() for at in (body.start, body.end))
-    if not 0 <= start <= min(end, time.time()):
-        raise Refusal(422, "`start` must lie in the past, after 1970, and not after `end`.", field="start")
+    start, end = past_range(trigger, body.start, body.end)
     maker = server.maker_for(trigger)
     maker.meta.started_by = caller.name
-    ticks = server.triggers.schedules.backfill(trigger, maker, start, min(end, time.time()), body.dry_run)
+    ticks = server.triggers.schedules.backfill(
+        trigger, None if body.dry_run else maker, start, end, body.redo
+    )
     return page_of(BackfilledTick(**tick._asdict()) for tick in ticks)
 
 
@@ -126,13 +124,19 @@ def _version(server: Server, trigger: Trigger) -> str:
 
 def _described(server: Server, trigger: Trigger) -> Schedule:
     return Schedule(
-        **trigger.schedule.model_dump(include={"cron", "timezone", "catch_up", "overlap"}),
+        **trigger.schedule.model_dump(
+            include={"cron", "timezone", "catch_up", "overlap", "deadline_seconds"}
+        ),
         id=trigger.id,
         flow=trigger.flow,
         environment=trigger.environment,
         version=_version(server, trigger),
         params=write_data(trigger.params),
         paused=bool(trigger.paused),
+        late_ticks=[
+            datetime.fromtimestamp(late.tick, UTC)
+            for late in server.store.deadlines.latest(trigger.id, _TICKS_SHOWN)
+        ],
         last_tick=moment(trigger.last_tick),
         next_ticks=[] if trigger.paused else _next_ticks(trigger.schedule),
     )
