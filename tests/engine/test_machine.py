@@ -13,7 +13,7 @@ from dagy.engine.machine.scopes import Job
 from dagy.engine.run_values import NeedsStore, RunValues
 from dagy.executors.protocol import Call, Done, RunFacts
 from dagy.executors.work import perform
-from dagy.store.journal import Entry, NodeBegan, RunChanged
+from dagy.store.journal import NodeBegan, NodeChanged, RunChanged
 from dagy.store.store import MEMORY, Store
 from dagy.values.codec import pack
 from tests.engine.naive import Naive, is_approved
@@ -52,13 +52,16 @@ class Owner:
 
     def handle(self, event):
         self.now += 0.001
-        for command in self.machine.handle(event, self.now):
-            if isinstance(command, Entry):
-                assert not self.settled[command.path], f"{command.path} changed after it had settled"
-                self.settled[command.path] += command.kind in SETTLING
-                self.journal.append(command)
-            elif not isinstance(command, messages.Stop):
-                self.pending.append(command)
+        self.machine.handle(event, self.now)
+        commands = self.machine.commands
+        for entry in commands.entries:
+            if isinstance(entry, NodeChanged):
+                assert not self.settled[entry.path], f"{entry.path} changed after it had settled"
+                self.settled[entry.path] += entry.kind in SETTLING
+        self.journal += commands.entries
+        self.pending += [*commands.ready, *commands.timers, *commands.evaluations]
+        for taken in (commands.entries, commands.ready, commands.timers, commands.evaluations):
+            taken.clear()
         self.check()
 
     def check(self):
@@ -99,7 +102,7 @@ class Owner:
             job = gates[pick - len(self.pending)]
             approved = is_approved(job.path)
             self.handle(
-                messages.Answered(job, "output" if approved else "rejected", pack({"approved": approved}))
+                messages.Answered(job, {"output" if approved else "rejected": pack({"approved": approved})})
             )
             return
         match command := self.pending.pop(pick):
@@ -194,9 +197,9 @@ def test_an_outcome_that_comes_after_a_cancel_changes_nothing(project):
     owner = Owner(dagy.load(project.flow("nodes: {a: {call: 'steps:echo'}}")).compiled()).run(1)
     [(job, _)] = owner.pending
 
-    assert [type(command).__name__ for command in owner.machine.handle(messages.Cancelled(), 1)] == [
-        "Stop",
-        "NodeCancelled",
-    ]
-    assert owner.machine.handle(messages.Ended(job, Done({})), 2) == []
+    owner.handle(messages.Cancelled())
+    journal = list(owner.journal)
+    owner.handle(messages.Ended(job, Done({})))
+
+    assert (owner.machine.commands.stops, journal[-1].kind, owner.journal) == ([job], "cancelled", journal)
     assert owner.machine.state == "cancelled"

@@ -41,19 +41,18 @@ READS_STEP = "\0reads"
 class RunningAttempt(Recorder):
     """Passes a context's effects to the run's owner. Most tasks never ask for a context, so it is lazy."""
 
+    built: ExecutionContext | None = None
+    unfinished_lines: dict[str, str] | None = None  # printed text, by stream
+    relay: Any = None  # of what its forks print: see `forking.py`
+    is_forked = False
+    _reads_told = 0
+    _state: dict[str, tuple[str, int]] | None = None  # each key's last write, and its place in `watch`
+
     def __init__(self, call: Call, host: Host) -> None:
         self.call = call
         self.host = host
         self.watch = Watch()
-        self._reads_told = 0
         self.inputs: dict[str, Any] = {}
-        self.built: ExecutionContext | None = None
-        self.unfinished_lines: dict[str, str] | None = None  # printed text, by stream
-        self.relay: Any = None  # of what its forks print: see `forking.py`
-        self.is_forked = False
-        self._state: dict[str, tuple[str, int]] | None = (
-            None  # each key's last write, and its place in `watch`
-        )
 
     @property
     def context(self) -> ExecutionContext:

@@ -23,6 +23,7 @@ from dagy.fingerprints.uses import (
 )
 from dagy.fingerprints.watching import Watch, current_watch, imported_in_attempts, set_in_attempts
 from dagy.values.codec import Codec, has_blobs, is_plain
+from dagy.values.wire import EXTENSION_BYTE
 
 LOADED: Final = "loaded"  # not a use: the digest's place holds what `loaded_modules` packed
 _CLOCK_TICK_NS = 20_000_000  # file times come from a clock that lags the real one
@@ -30,7 +31,12 @@ _CLOCK_TICK_NS = 20_000_000  # file times come from a clock that lags the real o
 
 def observed(watch: Watch, outputs: Collection[bytes], codec: Codec) -> bytes:
     """Its packed uses. Most attempts have none."""
-    if not watch.reads and not watch.written and not memories and all(map(is_plain, outputs)):
+    if (
+        not watch.reads
+        and not watch.written
+        and not memories
+        and (EXTENSION_BYTE not in b"".join(outputs) or all(map(is_plain, outputs)))
+    ):
         return b""
     return pack_uses([*reads_of(watch), *_products(watch, outputs, codec), *remembered(watch.filled)])
 

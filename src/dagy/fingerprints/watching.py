@@ -24,15 +24,14 @@ _CALLERS = frozenset({"_invoke", "step", "astep", "in_watch"})  # of dagy's, whi
 class Watch:
     """What one attempt has read and written so far."""
 
-    __slots__ = ("began", "filled", "is_over", "named", "outer", "reads", "written")
+    written: dict[str, bool] | None = None  # True for a file that was only added to
+    named: dict[str, tuple[int, ...]] | None = None  # files that it may write unseen, as they were
+    filled: tuple[object, ...] = ()  # the memories that it has read something for
+    is_over = False
 
     def __init__(self) -> None:
         self.began = time_ns()
         self.reads: dict[tuple[str, str], bytes] = {}  # by kind and name, as first seen
-        self.written: dict[str, bool] | None = None  # True for a file that was only added to
-        self.named: dict[str, tuple[int, ...]] | None = None  # files that it may write unseen, as they were
-        self.filled: tuple[object, ...] = ()  # the memories that it has read something for
-        self.is_over = False
         self.outer = current_watch.get()  # that of a task which runs a flow of its own
 
     def note(self, kind: str, name: str, digest: bytes | None = None) -> None:

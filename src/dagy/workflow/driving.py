@@ -12,8 +12,6 @@ from dagy.engine.runtime.options import Options
 from dagy.engine.runtime.supervisor import cancelling_on_interrupt, supervise
 from dagy.engine.runtime.threads import Threads
 from dagy.executors.local import start_thread
-from dagy.executors.protocol import Call, Host, Outcome
-from dagy.executors.work import perform
 from dagy.store.runs import Claim, RunRow
 from dagy.store.store import Store
 
@@ -23,13 +21,11 @@ class _CallingThread(Threads):
 
     def __init__(self) -> None:
         super().__init__(1)
+        self.new_context = None
         self.work: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
 
     def start(self, work: Callable[[], None]) -> None:
         self.work.put(work)
-
-    def perform(self, call: Call, host: Host) -> Outcome:
-        return perform(call, host)
 
 
 def drive_with(workers: int, store: Store, claim: Claim, plan: Plan) -> RunRow:

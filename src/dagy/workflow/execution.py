@@ -129,7 +129,7 @@ def _plan(name: str, waits: Mapping[str, Sequence[str]], target: Callable[[], No
     work = Work(target, "python_function", False, False, name, "", Path())
     nodes: dict[str, PlanNode] = {}
     for index, (path, needs) in enumerate(waits.items()):
-        node = nodes[path] = PlanNode(index, path, path, work, stops_up=0)
+        node = nodes[path] = PlanNode(index, path, path, work, stops_up=0, is_plain=True)
         for needed in needs:
             node.upstream.add(nodes[needed].index)
             nodes[needed].dependants.append(index)

@@ -226,7 +226,7 @@ class _Each(_Loop):
     def _begin(self, found: tuple[Sequence[bytes], State]) -> None:
         self._items, self._state = found
         self._end = len(self._items)
-        self._decisions.commands.append(
+        self._decisions.commands.entries.append(
             LoopSized(self.job.path, self.job.attempt, self._decisions.now, self._end)
         )
 

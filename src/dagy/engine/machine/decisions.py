@@ -18,7 +18,7 @@ from typing import Any, TypeVar
 
 from dagy.engine.history import NodeHistory
 from dagy.engine.machine.joins import Joined, join
-from dagy.engine.machine.messages import Command, Evaluation, Stop, Timer, evaluated
+from dagy.engine.machine.messages import Commands, Evaluation, Timer, evaluated
 from dagy.engine.machine.scopes import BLOCKED, SKIPPED, Container, Job, Scope
 from dagy.engine.paths import iterations_in
 from dagy.engine.plan.bindings import Outputs
@@ -26,6 +26,7 @@ from dagy.engine.run_values import NeedsStore, RunValues
 from dagy.executors.protocol import Done, Failed, Outcome, Waiting
 from dagy.nodes.execution import NodeState
 from dagy.store.journal import (
+    Entry,
     Error,
     NodeBegan,
     NodeCancelled,
@@ -70,7 +71,7 @@ class Decisions:
         self._lost: dict[str, int] = {}
 
         self.now = 0.0
-        self.commands: list[Command] = []  # of this event
+        self.commands = Commands()
         self.agenda: list[tuple[Callable[[Any], None], Any]] = []  # the last is done first
 
         self.jobs: dict[str, Job] = {}  # all that are not settled, but open containers
@@ -108,7 +109,7 @@ class Decisions:
     def began(self, job: Job, inputs: dict[str, Any], key: bytes) -> None:
         job.attempt += 1
         job.running = True
-        self.commands.append(NodeBegan(job.path, job.attempt, self.now, inputs, key))
+        self.commands.entries.append(NodeBegan(job.path, job.attempt, self.now, inputs, key))
 
     def ended(self, job: Job, outcome: Outcome, key: bytes, reused: bool) -> None:
         had_begun, job.running = job.running, False
@@ -116,7 +117,10 @@ class Decisions:
             return  # a thread can outlive its cancellation
         job.key = key
         if type(outcome) is Done:
-            self.agenda.append((self.release, job.scope))
+            if job.scope.container is None:
+                job.scope.busy -= 1  # the run's own scope has no slot to give up
+            else:
+                self.agenda.append((self.release, job.scope))
             self.complete(job, outcome.outputs, reused, outcome.uses)
         elif type(outcome) is Failed:
             job.attempt += not (had_begun or reused)
@@ -139,7 +143,7 @@ class Decisions:
             container.on_timer()
             self.drop_where(lambda scope: scope.container is container, stop=True)
         elif job.wait is None:
-            self.commands.append(job)
+            self.commands.ready.append(job)
         elif job.path in self.waiting:
             slept = job.wait.kind == "timer"
             self._wake(
@@ -180,7 +184,7 @@ class Decisions:
             self.hold(scope)
             evaluation = Evaluation(work, scope, then)
             self.evaluations[evaluation] = None
-            self.commands.append(evaluation)
+            self.commands.evaluations.append(evaluation)
         else:
             then(result)
 
@@ -207,6 +211,12 @@ class Decisions:
             joined = join(job, self._values)
         except (NeedsStore, Exception):
             self.evaluate(job.scope, partial(join, job), partial(self._joined, job, past))
+            return
+        if type(joined) is tuple and past is None and job.node.body is None and not self._dropping:
+            job.inputs, job.config, job.stale = joined  # the usual case of `_joined`
+            self.jobs[job.path] = job
+            job.scope.busy += 1
+            self.commands.ready.append(job)
         else:
             self._joined(job, past, joined)
 
@@ -217,7 +227,7 @@ class Decisions:
             self.cancel_job(job)
         elif isinstance(joined, str):
             if past is None or past.reason != joined:
-                self.commands.append(NodeSkipped(job.path, job.attempt, self.now, joined))
+                self.commands.entries.append(NodeSkipped(job.path, job.attempt, self.now, joined))
             self._settle(job, BLOCKED if joined == "upstream_failed" else SKIPPED)
         else:
             job.inputs, job.config, job.stale = joined
@@ -227,7 +237,7 @@ class Decisions:
             self.jobs[job.path] = job
             job.scope.busy += 1
             if past is None:
-                self.commands.append(job)
+                self.commands.ready.append(job)
             else:
                 self._carry_on(job, past)
 
@@ -248,21 +258,30 @@ class Decisions:
         if past.wait is not None and past.wait.kind != "budget" and not is_withdrawn:
             job.key = past.key
             self._park(job, past.wait, announce=past.state is not NodeState.WAITING)
+        elif past.due is None:
+            self.commands.ready.append(job)
         else:
-            self.commands.append(job if past.due is None else Timer(past.due, job, job.attempt))
+            self.commands.timers.append(Timer(past.due, job, job.attempt))
 
     def _enter(self, job: Job, past: NodeHistory | None) -> None:
         started = past.started_at if past is not None and past.state is NodeState.RUNNING else None
         if started is None:
             job.attempt += 1
-            self.commands.append(NodeBegan(job.path, job.attempt, self.now, None))
+            self._record(NodeBegan(job.path, job.attempt, self.now, None))
         if job.node.timeout is not None:
-            self.commands.append(Timer((started or self.now) + job.node.timeout, job, job.attempt))
+            self.commands.timers.append(Timer((started or self.now) + job.node.timeout, job, job.attempt))
         container = self.containers[job.path] = self._open_container(self, job)
         container.schedule()
 
+    def _record(self, entry: Entry) -> None:
+        if entry.path:  # a run's own body is no node
+            self.commands.entries.append(entry)
+
     def complete(self, job: Job, outputs: Outputs, reused: bool, uses: bytes = b"") -> None:
-        self.commands.append(NodeCompleted(job.path, job.attempt, self.now, outputs, job.key, reused, uses))
+        if job.path:
+            self.commands.entries.append(
+                NodeCompleted(job.path, job.attempt, self.now, outputs, job.key, reused, uses)
+            )
         self._settle(job, outputs, reused)
 
     def fail(self, job: Job, cause: Failed | Error, reused: bool = False) -> None:
@@ -274,15 +293,13 @@ class Decisions:
             if isinstance(cause, Failed) and (cause.raised or reused)
             else ()
         )
-        self.commands.append(
-            NodeFailed(job.path, job.attempt, self.now, error, job.node.handled, timed_out, *more)
-        )
+        self._record(NodeFailed(job.path, job.attempt, self.now, error, job.node.handled, timed_out, *more))
         if job.node.handled and error["node"] == job.path:
             self.handled.add(job.path)
         self._settle_failure(job, error)
 
     def cancel_job(self, job: Job) -> None:
-        self.commands.append(NodeCancelled(job.path, job.attempt, self.now))
+        self._record(NodeCancelled(job.path, job.attempt, self.now))
         self._settle(job, SKIPPED)
 
     def _settle_failure(self, job: Job, error: Error) -> None:
@@ -335,12 +352,14 @@ class Decisions:
         dropped = self.is_dropped(job.scope)
         if failure.lost and not dropped and self._lost.get(job.path, 0) < _MOST_LOST_WORKERS:
             self._lost[job.path] = self._lost.get(job.path, 0) + 1
-            self.commands.append(job)
+            self.commands.ready.append(job)
         elif failure.retryable and job.failures < job.node.retries and not dropped:
             job.failures += 1
             due = self.now + max(self._backoff(job), failure.retry_after or 0)
-            self.commands.append(NodeRetrying(job.path, job.attempt, self.now, failure.at(job.path), due))
-            self.commands.append(Timer(due, job, job.attempt))
+            self.commands.entries.append(
+                NodeRetrying(job.path, job.attempt, self.now, failure.at(job.path), due)
+            )
+            self.commands.timers.append(Timer(due, job, job.attempt))
         else:
             self.agenda.append((self.release, job.scope))
             self.fail(job, failure, reused)
@@ -361,9 +380,9 @@ class Decisions:
         self.waiting[job.path] = job
         if announce:
             detail = wait.kind, wait.until, wait.details, job.key
-            self.commands.append(NodeWaiting(job.path, job.attempt, self.now, *detail))
+            self.commands.entries.append(NodeWaiting(job.path, job.attempt, self.now, *detail))
         if wait.until is not None:
-            self.commands.append(Timer(wait.until, job, job.attempt))
+            self.commands.timers.append(Timer(wait.until, job, job.attempt))
 
     def _wake(self, job: Job, outcome: Done | Failed) -> None:
         del self.waiting[job.path]
@@ -439,7 +458,7 @@ class Decisions:
         if not job.live:
             return
         if job.running:
-            self.commands.append(Stop(job))
+            self.commands.stops.append(job)
         if job.wait is not None:
             self.waiting.pop(job.path, None)
             self.hold(job.scope)

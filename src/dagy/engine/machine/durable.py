@@ -59,7 +59,7 @@ class Durable(Container):
                 self._block()
                 if event.until is not None and abs(event.until - self._alarm) > 1:
                     self._alarm = event.until  # of no attempt, so it only tells when the run is due again
-                    decisions.commands.append(Timer(event.until, job, -1))
+                    decisions.commands.timers.append(Timer(event.until, job, -1))
             return
         self._unblock()
         if type(event) is Called:
@@ -67,11 +67,13 @@ class Durable(Container):
         elif type(event) is Withdrawn:
             self._withdraw(event.path)
         elif type(event) is Unblocked and event.mark:
-            decisions.commands.append(BodyMarked(job.path, job.attempt, decisions.now, event.mark, None))
+            decisions.commands.entries.append(
+                BodyMarked(job.path, job.attempt, decisions.now, event.mark, None)
+            )
             self._tell(Notice(job, "mark", event.mark))
         elif type(event) is Returned:
             if event.uncaught or event.off_course:
-                decisions.commands.append(
+                decisions.commands.entries.append(
                     BodyUnwound(job.path, job.attempt, decisions.now, event.uncaught, event.off_course)
                 )
             self._returned = event
@@ -81,7 +83,7 @@ class Durable(Container):
         if self._returned is None:
             self._told += 1
             self._unblock()
-            self._decisions.commands.append(notice)
+            self._decisions.commands.ready.append(notice)
 
     def _unblock(self) -> None:
         if self._is_blocked:
@@ -146,13 +148,13 @@ class Durable(Container):
             self._start(self._queued.pop(self._queue.popleft()))
         elif self._open:
             if self._is_blocked and not self.holding and self._returned is None:
-                self._decisions.commands.append(Notice(self.job, "rest"))
+                self._decisions.commands.ready.append(Notice(self.job, "rest"))
         elif self._returned is not None:
             self._finish(self._returned)
         elif self._stage is _Stage.STOPPING:
             self._stage = _Stage.CLEANING_UP
             self._tell(Notice(self.job, "interrupt"))
-            self._decisions.commands.append(
+            self._decisions.commands.timers.append(
                 Timer(self._decisions.now + _CLEAN_UP_SECONDS, self.job, self.job.attempt)
             )
 

@@ -19,7 +19,6 @@ from dagy.engine.machine.messages import (
     Began,
     BodyEvent,
     Cancelled,
-    Command,
     Ended,
     Evaluated,
     Event,
@@ -35,7 +34,7 @@ from dagy.store.runs import RunState
 
 
 class Machine:
-    """Its other members, and the jobs that it hands out, are there to be read."""
+    """Its members but `commands`, and the jobs that it hands out, are there to be read."""
 
     def __init__(
         self,
@@ -49,16 +48,18 @@ class Machine:
     ) -> None:
         root = Scope(plan.block, "", params)
         self._decisions = Decisions(root, values.inline(), past, open_container, is_rerun, previewing)
+        self.commands = self._decisions.commands
         self.jobs: Mapping[str, Job] = self._decisions.jobs
         self.waiting: Mapping[str, Job] = self._decisions.waiting
 
-    def handle(self, event: Event, now: float) -> list[Command]:
+    def handle(self, event: Event, now: float) -> None:
+        """What is to be done about it is added to `commands`."""
         decisions = self._decisions
-        commands: list[Command] = []
-        decisions.now, decisions.commands = now, commands
+        decisions.now = now
         if type(event) is Began:
             decisions.began(event.job, event.inputs, event.key)
-        elif type(event) is Ended:
+            return
+        if type(event) is Ended:
             decisions.ended(event.job, event.outcome, event.key, event.reused)
         elif isinstance(event, BodyEvent):
             if (
@@ -84,7 +85,6 @@ class Machine:
         while agenda:
             action, subject = agenda.pop()
             action(subject)
-        return commands
 
     @property
     def at_work(self) -> int:

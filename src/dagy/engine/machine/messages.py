@@ -24,13 +24,6 @@ class Timer:
     attempt: int
 
 
-@dataclass(slots=True)
-class Stop:
-    """Stop the job's attempt, whose outcome is no longer wanted."""
-
-    job: Job
-
-
 @dataclass(slots=True, eq=False)
 class Evaluation:
     """Work out something that needs a blob or a secret, and answer with `Evaluated`."""
@@ -59,8 +52,17 @@ class Notice:
     error: Error | None = None
 
 
-Command = Entry | Job | Notice | Timer | Stop | Evaluation
-"""An entry is to be journalled. A job is to be attempted, once the entries before it are committed."""
+class Commands:
+    """What the machine has asked for. Whoever carries a command out removes it."""
+
+    __slots__ = ("entries", "evaluations", "ready", "stops", "timers")
+
+    def __init__(self) -> None:
+        self.entries: list[Entry] = []  # to be journalled
+        self.ready: list[Job | Notice] = []  # to be attempted or handed over, once the entries are committed
+        self.timers: list[Timer] = []
+        self.stops: list[Job] = []  # whose attempts are no longer wanted
+        self.evaluations: list[Evaluation] = []
 
 
 class Started:

@@ -163,8 +163,12 @@ class _Compiler:
                 self._loop(planned, node, level, inherited.inside(node))
             else:
                 self._single(planned, node, ports, level, inherited)
+            own = self.nodes[planned.address]
+            own.is_plain = own.work is not None and not (
+                own.work.is_async or own.executor or own.needs_process or own.limit
+            )
             if inherited.adjust is not None:
-                inherited.adjust(self.nodes[planned.address], node, level.flow)
+                inherited.adjust(own, node, level.flow)
         level.reader = None
         _count_upstream(level.block)
 

@@ -79,6 +79,7 @@ class PlanNode:
     stops_up: int | None = None  # how many scopes out a `fail_fast` flow is, which its failure stops
 
     executor: str | None = None
+    is_plain: bool = False  # sync work with no executor or limit of its own, which needs no second look
     needs_process: bool = False
     on_body_loop: bool = False  # a coroutine that needs the event loop of the body that calls it
     traits: Traits = NO_TRAITS

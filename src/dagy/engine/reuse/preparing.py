@@ -15,6 +15,7 @@ from dagy.executors.protocol import Call, RunFacts
 from dagy.executors.work import placed
 from dagy.values.codec import has_blobs, is_plain
 from dagy.values.files import file_digest
+from dagy.values.wire import EXTENSION_BYTE
 
 _NO_CONFIG = bytes(8)
 
@@ -36,17 +37,18 @@ class Preparer:
 
     def prepare(self, job: Job, remote: bool = False) -> Call:
         """An expression or a conversion may raise."""
-        node, inputs, settings = job.node, dict(job.inputs), dict(job.config)
+        node, inputs, settings = job.node, dict(job.inputs), job.config
         assert node.work is not None
         digest, plain = blake2b(digest_size=16), not node.reads_files and not node.traits.steers
         for port, argument in inputs.items():
             if type(argument) is not bytes:
                 argument = inputs[port] = self._settle(argument, f"Input '{port}'", remote)
-            data = argument if type(argument) is bytes else _recipe(argument)
-            digest.update(port.encode() + b"\0" + data)
-            plain = plain and is_plain(data)
+                argument = _recipe(argument)
+            digest.update(port.encode() + b"\0" + argument)
+            if plain and EXTENSION_BYTE in argument:
+                plain = is_plain(argument)
         values = digest.digest()
-        config = self._config_digest(node, settings, remote) if settings else _NO_CONFIG
+        config = self._config_digest(node, settings := dict(settings), remote) if settings else _NO_CONFIG
         contents = values if plain else self._contents(job, inputs, settings, values)
         code, callee = self._codes.key_parts.get(node) or self._codes.key_parts_of(job)
         key = code + config + contents + values[:8] + callee

@@ -95,15 +95,14 @@ def _journal(ledger: Ledger, entry: Entry) -> None:
 class AttemptHost:
     """The `Host` of one attempt."""
 
-    __slots__ = ("_call", "_earlier_steps", "_effects", "_follows_another", "_job", "_lines")
+    _lines = 0
+    _earlier_steps: Mapping[str, tuple[bytes, bytes]] | None = None
 
     def __init__(self, effects: RunEffects, job: Job, call: Call) -> None:
         self._effects = effects
         self._job = job
         self._call = call
-        self._lines = 0
         self._follows_another = effects.reuse.is_rerun or job.path in effects.steps
-        self._earlier_steps: Mapping[str, tuple[bytes, bytes]] | None = None
 
     def _write(self, kind: Callable[..., Entry], *detail: Any) -> None:
         self._effects.ledger.entries.append(kind(self._job.path, self._call.attempt, time.time(), *detail))

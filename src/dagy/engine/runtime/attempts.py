@@ -34,6 +34,8 @@ class Attempts:
         self.preparer = preparer
         self.ledger = effects.ledger
         self.slots = effects.slots
+        self._handle = effects.ledger.machine.handle  # for an event that asks for no evaluation
+        self._codes = effects.reuse.codes.by_node
         self.active: dict[Job, Stop | None] = {}  # those under way, and how to stop each
         self.paused = False  # no further one begins
         self.chores = 0  # commit actions that are still running
@@ -83,7 +85,7 @@ class Attempts:
         if job.node.limited is not None and not self.effects.limits.holds(job.path):
             self.effects.limits.wait(job.path)
             return False
-        self.ledger.handle(Began(job, self.effects.input_record(call.inputs), call.key))
+        self._handle(Began(job, self.effects.input_record(call.inputs), call.key), time())
         self.active[job] = stop
         return True
 
@@ -108,7 +110,19 @@ class Attempts:
                 self.effects.raised[job.path] = outcome.raised
                 outcome.uses = self._uses_of_failure(ended, outcome)
         elif type(outcome) is Done and job.live:
-            self._note_result(ended, outcome)
+            code, effects = self._codes.get(job.node), self.effects
+            if (
+                code is None
+                or code.record
+                or code.needs_loaded
+                or outcome.uses
+                or ended.reused
+                or job.node.cache
+                or effects.steps
+            ):
+                self._note_result(ended, outcome)
+            else:
+                ended.key = b""  # it rests on nothing but its key
             if outcome.commit_actions and not self._skips_commit_actions:
                 self.chores += 1
                 ledger.afterwards.append(

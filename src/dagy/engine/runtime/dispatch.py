@@ -16,12 +16,14 @@ from typing import TYPE_CHECKING
 from dagy.engine.executor_choice import executor_of
 from dagy.engine.machine.messages import Ended, Notice
 from dagy.engine.machine.scopes import Job
+from dagy.engine.runtime.attempt_effects import AttemptHost
 from dagy.engine.runtime.attempts import Attempts
 from dagy.engine.runtime.ledger import unlocked
 from dagy.engine.runtime.options import Options
 from dagy.engine.runtime.remote import Remote
 from dagy.engine.runtime.threads import Threads
 from dagy.executors.protocol import Executor
+from dagy.executors.work import perform
 
 if TYPE_CHECKING:
     from dagy.engine.runtime.on_loop import OnLoop
@@ -45,7 +47,7 @@ class Dispatcher:
     ) -> None:
         self.attempts = attempts
         self._ledger = attempts.ledger
-        self._default_executor = default_executor
+        self._default_executor, self._is_local = default_executor, default_executor == "local"
         self._open_executor = open_executor
         self._options = options
         self._on_loop: OnLoop | None = None
@@ -67,10 +69,13 @@ class Dispatcher:
             if not isinstance(job, Job):
                 self.to_bodies(job)
                 continue
-            if job.node.body is not None:
+            node = job.node
+            if node.is_plain and self._is_local and keep is None:
+                self._ready.append(job)
+                continue
+            if node.body is not None:
                 self.attempts.effects.limits.admit(job)
                 continue
-            node = job.node
             if node.limit is not None and not self.attempts.slots.take(job):
                 continue
             if node.on_body_loop:
@@ -89,7 +94,8 @@ class Dispatcher:
 
                 self._on_loop = OnLoop(self.attempts, self._options, self.threads.context)
             self._on_loop.launch(on_loop)
-        self._see_to_ready()
+        if threading.get_ident() not in self._committers:
+            self._see_to_ready()
         return kept
 
     def run_here(self, job: Job) -> None:
@@ -207,4 +213,8 @@ class Dispatcher:
         with self._ledger.lock:
             if not attempts.begin(job, call, None):
                 return None
-        return Ended(job, self.threads.perform(call, attempts.host(job, call)), call.key)
+        host = AttemptHost(attempts.effects, job, call)
+        new_context = self.threads.new_context
+        return Ended(
+            job, new_context().run(perform, call, host) if new_context else perform(call, host), call.key
+        )

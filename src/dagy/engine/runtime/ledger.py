@@ -7,19 +7,18 @@ disk: they ask for a commit, which a thread of its own then makes.
 from __future__ import annotations
 
 import threading
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from time import time
 
 from dagy.engine.machine.machine import Machine
-from dagy.engine.machine.messages import Evaluated, Evaluation, Event, Notice, Stop, Timer, evaluated
+from dagy.engine.machine.messages import Evaluated, Event, Notice, evaluated
 from dagy.engine.machine.scopes import Job
 from dagy.engine.run_values import RunValues
 from dagy.executors.local import start_thread
 from dagy.executors.protocol import Failed
 from dagy.store.database import StoreError
-from dagy.store.journal import Entry, NodeChanged
+from dagy.store.journal import Entry
 from dagy.store.runs import LeaseLost
 
 _MOST_UNWRITTEN = 512  # entries, of a run in memory
@@ -46,37 +45,26 @@ class Ledger:
         self.failure: BaseException | None = None  # once set, nothing more is written or started
 
         # What waits for the next commit.
-        self.entries: list[Entry] = []
-        self.ready: list[Job | Notice] = []
+        self.entries, self.ready = machine.commands.entries, machine.commands.ready
         self.afterwards: list[Callable[[], object]] = []  # called even if it fails
         self.uncommitted_since: float | None = None  # when the oldest such work began, by the monotonic clock
         self.committing = False
 
         # For the supervisor to take.
-        self.timers: list[Timer] = []
-        self.stops: list[Job] = []
+        self.timers, self.stops = machine.commands.timers, machine.commands.stops
 
         self._append = append
         self._is_durable = is_durable
         self._wanted = False  # another commit, after the one under way
-        self._evaluations: deque[Evaluation] = deque()
+        self._evaluations = machine.commands.evaluations
+        self._is_evaluating = False
 
     def handle(self, event: Event) -> None:
         """Give the machine an event. The caller sees to the commit."""
-        for command in self.machine.handle(event, time()):
-            if isinstance(command, Entry):
-                if command.path or not isinstance(command, NodeChanged):  # a run's own body is no node
-                    self.entries.append(command)
-            elif type(command) is Job or type(command) is Notice:
-                self.ready.append(command)
-            elif type(command) is Timer:
-                self.timers.append(command)
-            elif type(command) is Stop:
-                self.stops.append(command.job)
-            elif type(command) is Evaluation:
-                self._evaluations.append(command)
-                if len(self._evaluations) == 1:
-                    start_thread(self._evaluate_all)
+        self.machine.handle(event, time())
+        if self._evaluations and not self._is_evaluating:
+            self._is_evaluating = True
+            start_thread(self._evaluate_all)
 
     def abort(self, error: BaseException) -> None:
         self.failure = self.failure or error
@@ -89,8 +77,11 @@ class Ledger:
 
     def move_on(self, *, may_wait: bool = True) -> None:
         """Start the jobs that wait for a commit. In memory it protects nothing, so it may come later."""
-        is_urgent = self.afterwards or self.timers or self.stops or len(self.entries) > _MOST_UNWRITTEN
-        if self.ready and not (self._is_durable or is_urgent):
+        if (
+            not self._is_durable
+            and self.ready
+            and not (self.afterwards or self.timers or self.stops or len(self.entries) > _MOST_UNWRITTEN)
+        ):
             self.launch_now()
         elif may_wait:
             self.commit()
@@ -99,19 +90,23 @@ class Ledger:
 
     def launch_now(self) -> None:
         """For jobs that rest on nothing uncommitted."""
-        jobs, self.ready, self.uncommitted_since = self.ready, [], None
+        jobs, self.uncommitted_since = self.ready[:], None
+        self.ready.clear()
         self.launch(jobs)
 
     def commit(self) -> None:
         """Commit once on this thread, unless another is at it. What arrives meanwhile is left to a third."""
-        self._wanted = True
-        if not self.committing:
-            self.committing = True
-            self._commit_once()
-            if self._wanted:
-                start_thread(self._commit_all)
-            else:
-                self._rest()
+        if self.committing:
+            self._wanted = True
+            return
+        self.committing = True
+        has_launched = self._commit_once()
+        if self._wanted:
+            start_thread(self._commit_all)
+        elif has_launched and not (self.timers or self.stops):
+            self.committing = False
+        else:
+            self._rest()
 
     def request_commit(self) -> None:
         self._wanted, self.uncommitted_since = True, None
@@ -127,10 +122,11 @@ class Ledger:
                     self.wake()
             self._rest()
 
-    def _commit_once(self) -> None:
-        """Write the entries so far, without the lock, and then start the jobs that waited for them."""
-        entries, jobs, afterwards = self.entries, self.ready, self.afterwards
-        self.entries, self.ready, self.afterwards = [], [], []
+    def _commit_once(self) -> bool:
+        """Write the entries, without the lock, and then start the jobs that waited. True if one is live."""
+        entries, jobs, afterwards, self.afterwards = self.entries[:], self.ready[:], self.afterwards, []
+        self.entries.clear()
+        self.ready.clear()
         self._wanted, self.uncommitted_since = False, None
         self.lock.release()
         try:
@@ -147,8 +143,10 @@ class Ledger:
         try:
             if jobs and self.failure is None:
                 self.launch(jobs)
+                return type(last := jobs[-1]) is Job and last.live
         except BaseException as error:  # such as a loop that has closed, or no thread to be had
             self.abort(error)
+        return False
 
     def _rest(self) -> None:
         self.committing = False
@@ -164,9 +162,8 @@ class Ledger:
                 if isinstance(result, Failed) and result.origin == "store":
                     raise StoreError(result.message)
                 with self.lock:
-                    self.handle(Evaluated(pending[0], result))
-                    pending.popleft()
-                    more = bool(pending)
+                    self.handle(Evaluated(pending.pop(0), result))
+                    more = self._is_evaluating = bool(pending)
                     self.move_on(may_wait=not more)
         except BaseException as error:
             self.abort(error)

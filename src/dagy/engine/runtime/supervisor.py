@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import signal
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache, partial
 from math import inf
@@ -108,10 +108,11 @@ def _open_executor(facts: RunFacts, name: str) -> Executor:
     return open_executor(name, facts)
 
 
-def _commit(store: Store, claim: Claim, options: Options, entries: Sequence[Entry]) -> None:
+def _commit(
+    store: Store, claim: Claim, listener: Callable[[Sequence[Entry]], None], entries: Sequence[Entry]
+) -> None:
     store.runs.append(claim, entries)
-    if options.on_entries is not None:
-        options.on_entries(entries)
+    listener(entries)
 
 
 class _Supervisor:
@@ -121,7 +122,12 @@ class _Supervisor:
         history = History().add(store.runs.read(run)) if claim.entries else History()
         facts, values = facts_of(store, run, plan)
         self._machine = Machine(plan, run.params, values, history.nodes, is_rerun=run.parent is not None)
-        append, is_durable = partial(_commit, store, claim, options), store.address != MEMORY
+        append = (
+            partial(_commit, store, claim, options.on_entries)
+            if options.on_entries
+            else partial(store.runs.append, claim)
+        )
+        is_durable = store.address != MEMORY
         self._ledger = Ledger(self._machine, values, append, options.control.wake, is_durable=is_durable)
         executor = default_executor(run, plan)
         open_executor = cache(partial(_open_executor, facts))
@@ -222,7 +228,8 @@ class _Supervisor:
             ledger.handle(TimedOut(self._plan.spec.timeout_seconds or 0))
         self._waits.end_those_due()
         if ledger.stops:
-            stopping, ledger.stops = ledger.stops, []
+            stopping = ledger.stops[:]
+            ledger.stops.clear()
             self._stop(stopping)
         if self._control.grace_seconds is not None and self._let_go_at is None:
             self._let_go_at, self._attempts.paused = now + self._control.grace_seconds, True

@@ -9,8 +9,6 @@ from functools import partial
 
 from dagy.errors import DagyError
 from dagy.executors.local import start_thread
-from dagy.executors.protocol import Call, Host, Outcome
-from dagy.executors.work import perform
 
 _USUAL_LIMIT = 64
 
@@ -21,13 +19,11 @@ class Threads:
     def __init__(self, limit: int | None = None) -> None:
         self.limit = limit or _limit_setting()
         self.context = contextvars.copy_context()
+        # For each attempt, so that what one task sets does not reach the next on its thread.
+        self.new_context: Callable[[], contextvars.Context] | None = self.context.copy
 
     def start(self, work: Callable[[], None]) -> None:
         start_thread(partial(self.context.copy().run, work))
-
-    def perform(self, call: Call, host: Host) -> Outcome:
-        """In a context of its own, so that what one task sets does not reach the next on this thread."""
-        return self.context.copy().run(perform, call, host)
 
 
 def _limit_setting() -> int:

@@ -123,7 +123,7 @@ class Pass(AttemptHost):
         except StoreError as error:
             self._stop(error)
         path = self._path_for(callee, digest or own_digest)
-        future = Future[Any](self, path, callee, variables)
+        future: Future[Any] = Future(self, path, callee, variables)
         if self._unmade:
             if path in self._unmade:
                 self._unmade.remove(path)
@@ -270,7 +270,8 @@ class Pass(AttemptHost):
 
     def _send(self) -> list[Job | Notice]:
         """With the lock held. Gives what is to be launched."""
-        body, unsent, commands = self.body, self._unsent, list[Job | Notice]()
+        body, unsent = self.body, self._unsent
+        commands: list[Job | Notice] = []
         if self._strays and self._unmade and (stray := next(filter(self._strays.__contains__, unsent), None)):
             self._fatal = not_repeatable(
                 body, unsent[stray]._callee, unsent[stray]._variables, self._strays[stray], self._unmade
