@@ -149,8 +149,8 @@ class DependencyWalk(Walk):
         return otherwise
 
     def _refer(self, value: Any) -> Any:
-        if type(value) is str and credentials:
-            return _without_credentials(value)
+        if type(value) is str:
+            return self._stand_in(value) or _without_credentials(value)
         if type(value) not in SCALARS and (stand_in := self._stand_in(value)) is not None:
             self._guard(Guards.attribute, value, "__class__")  # so its id is not given to another
             return "stands for", stand_in

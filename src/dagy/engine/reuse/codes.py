@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from pathlib import PurePath
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -15,6 +16,7 @@ from dagy.fingerprints.code import Code, Fingerprints
 from dagy.fingerprints.outline import released_fingerprint, unwrapped
 from dagy.fingerprints.slices import roots_of
 from dagy.fingerprints.uses import NAMED, UNKNOWN, Use, pack_uses, short_digest
+from dagy.spec.importing.frozen import as_deployed, snapshot_in_use
 from dagy.structs import dataclass
 from dagy.values.classes import module_name
 
@@ -49,7 +51,7 @@ class NodeCode:
 
 class Codes:
     def __init__(self) -> None:
-        self.prints = Fingerprints()
+        self.prints = Fingerprints(_outside_snapshot) if snapshot_in_use() else Fingerprints()
         self.by_node: dict[PlanNode, NodeCode] = {}
         self.key_parts: dict[PlanNode, tuple[bytes, bytes]] = {}  # its code; its function and order
         # For `Evidence`, which would otherwise work them out again in each run.
@@ -94,7 +96,7 @@ class Codes:
 
     def _work_out(self, node: PlanNode, source: Source, conversions: str) -> NodeCode:
         assert node.work is not None
-        roots = roots_of(node.work.folder)
+        roots = roots_of(as_deployed(node.work.folder))
         parts = [self.prints.of(target, roots) for target in source.objects]
         if node.traits.has_python and "import" in source.text:
             parts.append(self.prints.of_inline(source.text, roots))
@@ -118,6 +120,13 @@ class Codes:
 
 
 _latest: WeakKeyDictionary[Plan, Codes] = WeakKeyDictionary()
+
+
+def _outside_snapshot(value: object) -> str | None:
+    """A path made from `__file__` differs in each deployed version, and means the same."""
+    root = str(snapshot_in_use())
+    is_inside = issubclass(type(value), str | PurePath) and str(value).startswith(root)
+    return str(value).removeprefix(root) if is_inside else None
 
 
 def _short(name: str) -> bytes:

@@ -39,6 +39,7 @@ from dagy.fingerprints.uses import (
     unpack_uses,
 )
 from dagy.fingerprints.watching import imported_in_attempts
+from dagy.spec.importing.frozen import snapshot_in_use
 from dagy.values import classes
 
 _BY_SOURCE = b"s"  # starts the digest of a class whose module is loaded only as a node runs
@@ -214,8 +215,8 @@ def _placed(use: Use, folder: str) -> Use:
         return use
     path, separator, pattern = use.name.partition("\0")
     common, here = os.path.commonpath([path, folder]), os.getcwd()
-    if "/.dagy/" in folder:  # a deployment's copy
-        moves_along = "/.dagy/" in common
+    if (snapshot := snapshot_in_use()) and Path(folder).is_relative_to(snapshot):
+        moves_along = Path(path).is_relative_to(snapshot)
     else:
         moves_along = common == folder or (here != os.sep and Path(common).is_relative_to(here))
     return use._replace(name=os.path.relpath(path, folder) + separator + pattern) if moves_along else use
