@@ -104,16 +104,21 @@ def test_a_typed_key_is_warned_of_and_moved_to_a_secret_without_a_line_break(ui,
     expect(ui.page.get_by_text("No problems")).to_be_visible()
 
 
-def test_a_parameter_with_few_values_is_a_choice(ui, server):
+def test_a_durable_flow_shows_its_code_and_a_parameter_with_few_values_is_a_choice(ui, server):
     source = (
-        "import dagy, typing\n@dagy.flow\ndef shipping(by: typing.Literal['air', 'sea']):\n    return by\n"
+        "import dagy, typing\n@dagy.durable\ndef shipping(by: typing.Literal['air', 'sea']):\n    return by\n"
     )
     server.write("shipping.py", source)
-    ui.open("shipping")
+    ui.go("/flows/shipping")
+    expect(ui.field("Flow text")).to_contain_text("def shipping")
+    expect(ui.button("Show the canvas")).to_have_accessible_description(
+        "A durable flow has no graph until it runs."
+    )
     ui.button("Run").click()
     ui.field("by").select_option("sea")
     ui.confirm("Start run")
-    expect(ui.panel.locator(".value").first).to_have_text("sea")
+    ui.expect_run("Completed")
+    assert server.api.until(server.api.runs(flow="shipping")[0]["run_id"])["outputs"] == {"result": "sea"}
 
 
 def test_a_node_is_tried_on_the_canvas_and_the_flow_is_exported_as_python(ui):

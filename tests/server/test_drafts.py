@@ -48,6 +48,20 @@ def test_only_editors_see_a_credential_however_its_file_is_written_or_broken(ser
     file.unlink()
 
 
+def test_a_credential_in_a_header_is_masked_in_a_version_and_in_a_run(api, runner):
+    hook = {
+        "type": "webhook",
+        "when": False,
+        "config": {"url": "http://127.0.0.1", "headers": {"Authorization": KEY}},
+    }
+    api.ok("PUT", f"/flows/{(name := unique())}", {"nodes": {"hook": hook}})
+    version, run = api.ok("POST", f"/flows/{name}/deploy")["id"], api.run(name)["run_id"]
+    for path in (f"/flows/{name}/versions/{version}", f"/runs/{run}/details"):
+        assert runner.ok("GET", path)["document"]["nodes"]["hook"]["config"]["headers"] == {
+            "Authorization": "***"
+        }
+
+
 def test_an_export_names_a_secret_and_a_mask_is_no_key(api):
     name = saved(api, "# Mine.\n" + CHAT)
     exported = api.ok("POST", "/flows/export", {"document": api.ok("GET", f"/flows/{name}"), "flow": name})
@@ -154,3 +168,6 @@ def test_a_trial_runs_one_node_and_reuses_what_is_before_it(api):
     whole = api.ok("POST", f"/runs/{last}/rerun")["run_id"]
     assert [path for path, reused in outcomes(whole).items() if not reused] == ["each[0]/later"]
     assert len(eventually(lambda: api.runs(flow=follower))) == 1
+
+    api.ok("PUT", f"/flows/{name}", document | {"params": {"x": {"type": "integer", "default": 9}}})
+    assert outcomes(trial("b", including=False)) == {"a": False}

@@ -7,10 +7,12 @@ from collections.abc import Iterator
 from typing import Any, Final, NamedTuple, get_args
 
 from dagy.nodes.metadata import ConfigFieldType
+from dagy.spec.document import to_document
 from dagy.spec.literals import OPEN, unwrap
 from dagy.spec.model import FlowSpec, NodeSpec, Verbatim
 from dagy.spec.ports import node_class
 from dagy.spec.problems import KeyPath
+from dagy.values.secrecy import MASK
 
 _SECRET_HEADER: Final = re.compile(
     r"(?:proxy-)?authorization|cookie|.*(?:api-?key|-token|-secret)", re.IGNORECASE
@@ -50,7 +52,8 @@ def credentials_of(node: NodeSpec) -> Iterator[tuple[KeyPath, str]]:
     for field in cls.config_schema():
         if field.field_type is ConfigFieldType.SECRET and node.config.get(field.name) != field.default:
             yield from _literal((field.name,), node.config.get(field.name))
-    yield from _nested(getattr(cls, "config_model", None), node.config, ())
+    if any(isinstance(value, dict | list) for value in node.config.values()):
+        yield from _nested(getattr(cls, "config_model", None), node.config, ())
 
 
 def _nested(model: Any, settings: dict[str, Any], keys: KeyPath) -> Iterator[tuple[KeyPath, str]]:
@@ -84,15 +87,31 @@ def _literal(keys: KeyPath, value: Any) -> Iterator[tuple[KeyPath, str]]:
         yield keys, text
 
 
-def name_secrets(document: dict[str, Any], credentials: list[Credential]) -> Iterator[Credential]:
+def name_secrets(document: dict[str, Any], credentials: list[Credential]) -> list[Credential]:
     """Make a flow's document refer to a secret in place of each credential. Gives those that it had."""
-    for credential in credentials:
-        holder: Any = document
-        for node_id in credential.node.split("/"):
-            holder = holder.get("flow", holder).get("nodes", {}).get(node_id, {})
-        if "config" in holder:  # Otherwise it is in a sub-flow's own file.
-            *parents, last = "config", *credential.keys
-            for key in parents:
-                holder = holder[key]
-            holder[last] = f"{OPEN} secrets.{credential.secret_name} }}}}"
-            yield credential
+    return [
+        found
+        for found in credentials
+        if _replace(document, found, f"{OPEN} secrets.{found.secret_name} }}}}")
+    ]
+
+
+def masked_document(spec: FlowSpec) -> dict[str, Any]:
+    """The flow as a file would hold it, for showing."""
+    document = to_document(spec)
+    for found in written_credentials(spec):
+        _replace(document, found, MASK)
+    return document
+
+
+def _replace(document: dict[str, Any], credential: Credential, text: str) -> bool:
+    holder: Any = document
+    for node_id in credential.node.split("/"):
+        holder = holder.get("flow", holder).get("nodes", {}).get(node_id, {})
+    if "config" not in holder:  # It is in a sub-flow's own file.
+        return False
+    *parents, last = "config", *credential.keys
+    for key in parents:
+        holder = holder[key]
+    holder[last] = text
+    return True

@@ -5,11 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 from pathlib import Path
 
-from dagy.nodes.metadata import ConfigFieldType
+from dagy.spec.credentials import written_credentials
 from dagy.spec.document import record, restore
-from dagy.spec.literals import unwrap
-from dagy.spec.model import FlowSpec, Verbatim
-from dagy.spec.ports import node_class
+from dagy.spec.model import FlowSpec
 from dagy.store.runs import RunRow
 from dagy.store.store import Store
 from dagy.structs import dataclass
@@ -70,13 +68,5 @@ class _Move:
 
 
 def _literal_secrets(spec: FlowSpec) -> frozenset[str]:
-    found = set()
-    for _, node, _ in spec.walk():
-        if node.config and (cls := node_class(node)):
-            for field in cls.config_schema():
-                value = node.config.get(field.name)
-                if field.field_type is ConfigFieldType.SECRET and value != field.default:
-                    text = unwrap(value)
-                    if isinstance(text, str) and (isinstance(value, Verbatim) or "${{" not in text):
-                        found.add(text)
-    return frozenset(found)
+    """Not those nested in a setting: sealing one would change the digest of results that are stored."""
+    return frozenset(found.value for found in written_credentials(spec) if len(found.keys) == 1)

@@ -55,6 +55,8 @@ _WRITTEN_APART: Final = ("after", "after_any", "for_each", "limit", "limit_key",
 def python_source(document: dict[str, Any], file: Path | None) -> str:
     """A module to be saved beside the flow's `file`. The flow must be valid. Raises NotExportable."""
     spec = parse_flow(document, file)
+    if spec.is_durable:
+        raise NotExportable("it is a durable flow, which is Python already", "Use its own file.")
     flows = [spec, *(node.flow for _, node, _ in spec.walk() if node.flow)]
     module = Module({name for flow in flows for name in flow.params})
     _Function(module, spec).define()

@@ -36,7 +36,7 @@ _SIGNS: Final = {
     ".yaml": _YAML_FLOW,
     ".yml": _YAML_FLOW,
     ".json": re.compile(rb'"dagy"\s*:\s*\d|"nodes"\s*:\s*\{|"sourceNodeID"\s*:'),  # The last is FlowGram's.
-    ".py": re.compile(rb"^(?:@|\w+ *= *)(?:\w+\.)?flow\b|^\w+ *=.*\.to_flow\(\)", re.MULTILINE),
+    ".py": re.compile(rb"^(?:@|\w+ *= *)(?:\w+\.)?(?:flow|durable)\b|^\w+ *=.*\.to_flow\(\)", re.MULTILINE),
 }
 _FILE_NAME: Final = re.compile(r"\w[\w .+-]{0,59}")
 _FOLDER_NAME: Final = re.compile(r"(?!\.|_orgs$)[^/\\:]+")

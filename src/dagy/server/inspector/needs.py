@@ -51,7 +51,7 @@ def _default_secrets(cls: Any, config: dict[str, Any]) -> list[str]:
 
 def followed_flows(spec: FlowSpec) -> list[str]:
     named = (trigger.get("flow") for trigger in spec.triggers if isinstance(trigger, dict))
-    return [name for name in named if name and isinstance(name, str) and name != spec.name]
+    return [name for name in named if name and isinstance(name, str) and name not in (spec.name, "*")]
 
 
 def written_in_clear(credential: Credential) -> Problem:

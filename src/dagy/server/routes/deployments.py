@@ -9,7 +9,7 @@ from dagy.server.errors import Refusal
 from dagy.server.models.common import Page, page_of
 from dagy.server.models.flows import Deployment, DeploymentDetails, DeployRequest
 from dagy.server.routes.dependencies import Editor, Server, Viewer
-from dagy.spec.document import to_document
+from dagy.spec.credentials import masked_document
 from dagy.spec.importing.frozen import Index
 
 router = APIRouter(prefix="/flows/{name}", tags=["deployments"])
@@ -51,7 +51,7 @@ def list_versions(
 def get_version(caller: Viewer, server: Server, name: str, deployment_id: str) -> DeploymentDetails:
     deployed = server.deployments.get(caller.org, name, deployment_id)
     program = server.deployments.program(deployed.id)
-    document = masked(to_document(program.spec), program.secrets)
+    document = masked(masked_document(program.spec), program.secrets)
     return DeploymentDetails(**dict(describe_version(server.deployments, deployed)), document=document)
 
 

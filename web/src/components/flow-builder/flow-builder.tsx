@@ -20,7 +20,7 @@ import { ReadOnlyContext } from "./fields/inputs";
 import { DeployDialog } from "./file/deploy-dialog";
 import { CopyDialog, ExportDialog, ImportDialog } from "./file/file-dialogs";
 import { FileText } from "./file/file-text";
-import { FileContext, type Flow, openFile, useFile } from "./file/flow-file";
+import { FileContext, type Flow, isDurable, openFile, useFile } from "./file/flow-file";
 import { useLastRun } from "./file/use-last-run";
 import { useSaving } from "./file/use-saving";
 import { NodePanel } from "./library/node-panel";
@@ -58,6 +58,13 @@ function Workspace() {
   useTitle(flow.name);
   const isBroken = !flow.document;
   useEffect(() => setProblemsOpen(isBroken), [isBroken]);
+
+  // A node that was just added has no last run to show.
+  const [size, setSize] = useState(graph.nodes.size);
+  if (size !== graph.nodes.size) {
+    if (size < graph.nodes.size && tab === "Last run") setTab("Code");
+    setSize(graph.nodes.size);
+  }
 
   const isText = typed !== null;
   const node =
@@ -130,7 +137,13 @@ function Workspace() {
         }
       />
       {saving.notice}
-      {flow.read_only && flow.document && (
+      {isDurable(flow) && (
+        <Notice tone="info">
+          This is a durable flow: its calls are known only as it runs, and each run shows them. Change it in{" "}
+          {flow.file}.
+        </Notice>
+      )}
+      {flow.read_only && flow.document && !isDurable(flow) && (
         <Notice tone="info">
           This flow is {flow.source === "python" ? "written in Python" : "a FlowGram document"}. Change it in{" "}
           {flow.file}, or save it as YAML to edit it here.
@@ -169,6 +182,7 @@ function Workspace() {
                     node={node.path}
                     settle={saving.settle}
                     onStarted={() => setTab("Last run")}
+                    onRefused={() => setProblemsOpen(true)}
                   />
                 )
               }

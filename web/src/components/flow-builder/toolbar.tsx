@@ -25,7 +25,7 @@ import { Menu } from "@/components/ui/menu";
 import { runsPage } from "@/lib/routes";
 import { FIT } from "./canvas/use-reveal";
 import { useEditor } from "./editor/editor-store";
-import { fateOf, useFile } from "./file/flow-file";
+import { fateOf, isDurable, useFile } from "./file/flow-file";
 
 export type BuilderDialog = "deploy" | "run" | "import" | "export" | "copy" | "shortcuts";
 
@@ -64,6 +64,7 @@ export function Toolbar({ settingsOpen, starting, onSettings, onText, onSave, on
   const { readOnly, past, future, undo, redo, autoLayout } = useEditor((state) => state);
   const { flow, unsaved, saving, typed } = useFile((state) => state);
   const isText = typed !== null;
+  const hasNoGraph = isDurable(flow) && "A durable flow has no graph until it runs.";
   const needsCanvas = isText && "Go back to the canvas first.";
   const outage = useOutage();
   const [canEdit, canRun] = [useRole("editor"), useRole("runner")];
@@ -112,13 +113,14 @@ export function Toolbar({ settingsOpen, starting, onSettings, onText, onSave, on
           icon={Settings2}
           label="Flow settings"
           aria-pressed={settingsOpen}
-          disabledBecause={needsCanvas}
+          disabledBecause={hasNoGraph || needsCanvas}
           onClick={onSettings}
         />
         <IconButton
           icon={FileCode}
           label={isText ? "Show the canvas" : "Show the file"}
           aria-pressed={isText}
+          disabledBecause={hasNoGraph}
           onClick={onText}
         />
         <IconButton icon={History} label="Runs of this flow" onClick={() => navigate(runsPage(flow.name))} />
@@ -126,8 +128,9 @@ export function Toolbar({ settingsOpen, starting, onSettings, onText, onSave, on
           label="More"
           items={() => [
             !readOnly && !isText && { label: "Import", icon: FileUp, run: () => onOpen("import") },
-            flow.document !== null && { label: "Export", icon: Download, run: () => onOpen("export") },
-            canEdit && { label: "Save a copy", icon: SaveAll, run: () => onOpen("copy") },
+            flow.document !== null &&
+              !hasNoGraph && { label: "Export", icon: Download, run: () => onOpen("export") },
+            canEdit && !hasNoGraph && { label: "Save a copy", icon: SaveAll, run: () => onOpen("copy") },
             { label: "Keyboard shortcuts", icon: Keyboard, run: () => onOpen("shortcuts") },
           ]}
         />
@@ -137,13 +140,17 @@ export function Toolbar({ settingsOpen, starting, onSettings, onText, onSave, on
           Save
         </Button>
       )}
-      {canEdit && flow.read_only && flow.document && (
+      {canEdit && flow.read_only && flow.document && !hasNoGraph && (
         <Button icon={Save} onClick={() => onOpen("copy")}>
           Save as YAML
         </Button>
       )}
       {canEdit && (
-        <Button icon={Rocket} disabledBecause={outage || needsCanvas} onClick={() => onOpen("deploy")}>
+        <Button
+          icon={Rocket}
+          disabledBecause={outage || (!readOnly && needsCanvas)}
+          onClick={() => onOpen("deploy")}
+        >
           Deploy
         </Button>
       )}

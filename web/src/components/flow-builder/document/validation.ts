@@ -103,11 +103,18 @@ export function validateGraph(document: FlowDocument, graph: Graph): Problem[] {
   ];
 }
 
+/** The server words its advice for the file's text. */
+function forTheCanvas(problem: Problem): Problem {
+  if (!/`(?:config|inputs|nodes|state):`|^Quote /.test(problem.fix)) return problem;
+  if (problem.code.startsWith("unknown-")) return { ...problem, fix: "Rename or remove it." };
+  return { ...problem, fix: problem.code.startsWith("missing-") ? "Fill it in." : "Correct it." };
+}
+
 /** Errors first, and nothing twice. */
 export function mergeProblems(local: readonly Problem[], server: readonly Problem[]): Problem[] {
   const identity = ({ code, node, port }: Problem) =>
     code === "cycle" ? code : `${node} ${code === "missing-config" ? code : port}`;
   const known = new Set(local.filter((problem) => problem.severity === "error").map(identity));
-  const all = [...local, ...server.filter((problem) => !known.has(identity(problem)))];
+  const all = [...local, ...server.filter((problem) => !known.has(identity(problem))).map(forTheCanvas)];
   return all.toSorted((a, b) => a.severity.localeCompare(b.severity));
 }

@@ -8,6 +8,18 @@ import { isName } from "../document/references";
 import { AnyInput, type InputProps } from "./inputs";
 import { NameInput } from "./name-input";
 
+/** One key of a mapping, for an input of its own. */
+export function member({ value, onChange, place }: Omit<InputProps, "label">, key: string) {
+  return {
+    value: mapping(value)[key],
+    place: place && [...place, key],
+    onChange(next: unknown) {
+      const { [key]: _, ...rest } = mapping(value);
+      onChange(next === undefined ? rest : { ...mapping(value), [key]: next });
+    },
+  };
+}
+
 interface EntriesProps {
   /** What one entry is called, and the stem of a new one's name. */
   noun: string;

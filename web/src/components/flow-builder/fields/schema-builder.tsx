@@ -2,7 +2,7 @@
 
 import { Field, Select, SwitchField } from "@/components/ui/form";
 import { list, type Mapping, mapping, renameKey, text } from "@/lib/json";
-import { Entries } from "./entries";
+import { Entries, member } from "./entries";
 import { type InputProps, NamesContext, NumberInput, TextInput } from "./inputs";
 import { Items } from "./items";
 
@@ -36,19 +36,13 @@ function kindOf({ type, format, enum: choices }: Mapping): string {
 }
 
 function without(schema: Mapping, keys: string[]): Mapping {
-  return Object.fromEntries(
-    Object.entries(schema).filter(([key, value]) => !keys.includes(key) && value !== undefined),
-  );
+  return Object.fromEntries(Object.entries(schema).filter(([key]) => !keys.includes(key)));
 }
 
 function Kind({ label, value, onChange, place }: InputProps) {
   const schema = mapping(value);
   const kind = kindOf(schema);
-  const bind = (key: string) => ({
-    value: schema[key],
-    place: place && [...place, key],
-    onChange: (next: unknown) => onChange(without({ ...schema, [key]: next }, [])),
-  });
+  const bind = (key: string) => member({ value, onChange, place }, key);
   return (
     <>
       <Select
@@ -115,8 +109,7 @@ function Fields({ value, onChange, place }: InputProps) {
           <TextInput
             label={`Meaning of ${name}`}
             placeholder="What it means"
-            value={mapping(field.value).description}
-            onChange={(description) => field.onChange(without({ ...mapping(field.value), description }, []))}
+            {...member(field, "description")}
           />
           <SwitchField
             label={`${name} is required`}

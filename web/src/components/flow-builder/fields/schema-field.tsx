@@ -8,7 +8,7 @@ import { formatJson, isMapping, mapping, parseJson, text } from "@/lib/json";
 import { reference } from "../document/references";
 import type { ConfigField, Shape } from "../document/types";
 import { ConditionInput } from "./condition-input";
-import { Entries } from "./entries";
+import { Entries, member } from "./entries";
 import { AnyInput, ExpressionInput, type InputProps, JsonInput, NumberInput, TextInput } from "./inputs";
 import { Items } from "./items";
 import { SchemaBuilder } from "./schema-builder";
@@ -85,22 +85,11 @@ function Part({ field, ...input }: InputProps & { field: Setting }) {
 }
 
 function Members({ parts, value, onChange, place }: Omit<InputProps, "label"> & { parts: Setting[] }) {
-  const members = mapping(value);
-  const [given] = useState(members);
+  const [given] = useState(mapping(value));
   const isMain = (part: Setting) => part.required || part.name in given || EVERYDAY_SETTINGS.has(part.name);
+  const change = (next: unknown) => onChange(Object.keys(mapping(next)).length > 0 ? next : undefined);
   const draw = (part: Setting) => (
-    <SchemaField
-      key={part.name}
-      field={part}
-      value={members[part.name]}
-      place={place && [...place, part.name]}
-      onChange={(next) => {
-        const kept = Object.entries({ ...members, [part.name]: next }).filter(
-          ([, member]) => member !== undefined,
-        );
-        onChange(kept.length > 0 ? Object.fromEntries(kept) : undefined);
-      }}
-    />
+    <SchemaField key={part.name} field={part} {...member({ value, place, onChange: change }, part.name)} />
   );
   return (
     <>

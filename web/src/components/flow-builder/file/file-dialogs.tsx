@@ -91,7 +91,7 @@ export function ExportDialog({ onClose }: { onClose: () => void }) {
   const { name } = file.flow;
   const canEdit = useRole("editor");
   const [to, setTo] = useState<Format>("yaml");
-  const filename = to === "python" ? `${name.replace(/\W/g, "_")}.py` : `${name}.${to}`;
+  const filename = to === "python" ? `${name.replace(/\W/g, "_")}_flow.py` : `${name}.${to}`;
   const exported = useQuery({
     queryKey: ["export", name, to],
     queryFn: async () =>

@@ -4,7 +4,7 @@ import { replaceEqualDeep } from "@tanstack/react-query";
 import { createContext, use } from "react";
 import { createStore, type StoreApi, useStore } from "zustand";
 import { api, hasStatus, type Schemas } from "@/api/client";
-import { formatJson, isJson } from "@/lib/json";
+import { formatJson, isJson, mapping } from "@/lib/json";
 import type { Catalogue } from "../document/types";
 import { createEditor, type EditorStore } from "../editor/editor-store";
 
@@ -39,6 +39,11 @@ export interface FileState {
 
 export type FlowFile = StoreApi<FileState>;
 
+/** Its one node stands for its function, whose calls are known only as it runs. */
+export function isDurable({ source, document }: Flow): boolean {
+  return source === "python" && "__durable__" in mapping(document?.nodes);
+}
+
 /** What has become of the file behind the page's back, if anything has. */
 export function fateOf({ flow, deleted, own }: FileState): "deleted" | "broken" | "changed" | undefined {
   if (deleted) return "deleted";
@@ -71,7 +76,10 @@ function createFile(opened: Flow, catalogue: Catalogue, canEdit: boolean): FlowF
 
     const adopt = (flow: Flow) => {
       const { typed, flow: before } = get();
-      const staysText = !flow.document || (typed !== null && (before.document !== null || drawn === typed));
+      const staysText =
+        !flow.document ||
+        isDurable(flow) ||
+        (typed !== null && (before.document !== null || drawn === typed));
       if (flow.document) editor.getState().replace(flow.document, flow.text);
       editor.getState().markSaved(flow.document && editor.getState());
       drawn = flow.document ? flow.text : undefined;
@@ -125,7 +133,7 @@ function createFile(opened: Flow, catalogue: Catalogue, canEdit: boolean): FlowF
       flow: opened,
       deleted: false,
       own: opened,
-      typed: opened.document ? null : opened.text,
+      typed: opened.document && !isDurable(opened) ? null : opened.text,
       unsaved: false,
       saving: false,
       text,

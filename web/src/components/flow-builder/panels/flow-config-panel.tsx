@@ -10,7 +10,7 @@ import { Entries } from "../fields/entries";
 import { NamesContext, NumberInput, TextInput } from "../fields/inputs";
 import { NameInput } from "../fields/name-input";
 import { checkFlowName } from "../file/file-dialogs";
-import { LimitEntries, TakenLimits } from "./limits";
+import { LimitEntries, PriceEntries, TakenLimits } from "./limits";
 import { OtherKeys } from "./other-keys";
 import { ParamEntries } from "./param-entries";
 import { Triggers } from "./triggers";
@@ -92,6 +92,9 @@ export function FlowConfigPanel({ name, onClose }: { name: string; onClose: () =
                 {...bind("budget", "tokens")}
               />
             </Field>
+            <Field label="Budget in dollars">
+              <NumberInput label="Budget in dollars" min={0} placeholder="None" {...bind("budget", "usd")} />
+            </Field>
             <Field label="Runs at once">
               <NumberInput
                 label="Runs at once"
@@ -105,6 +108,7 @@ export function FlowConfigPanel({ name, onClose }: { name: string; onClose: () =
               <NumberInput label="Timeout of a run" min={0} placeholder="None" {...bind("timeout_seconds")} />
             </Field>
           </div>
+          {bind("budget", "usd").value !== undefined && <PriceEntries />}
           <LimitEntries />
           <TakenLimits />
         </Section>

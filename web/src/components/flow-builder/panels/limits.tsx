@@ -1,9 +1,10 @@
-/** Shared limits: those that the flow defines, and the ones in which a node or a whole run takes a place. */
+/** The fields for shared limits, for those in which a node or a run takes a place, and for a budget's prices. */
 
 import { Field } from "@/components/ui/form";
+import { humanize } from "@/lib/format";
 import { list, mapping, text } from "@/lib/json";
 import type { GraphNode } from "../document/types";
-import { Entries } from "../fields/entries";
+import { Entries, member } from "../fields/entries";
 import { ExpressionInput, NumberInput, TextInput } from "../fields/inputs";
 import { useSettings } from "./use-settings";
 
@@ -15,29 +16,40 @@ export function LimitEntries() {
       help="Each holds across all runs and machines. A node takes a place in one under Execution."
     >
       <Entries noun="limit" anyName initial={{ concurrency: 1 }} {...bind("limits")}>
-        {({ value, onChange, place }, name) => {
-          const own = (key: string) => ({
-            value: mapping(value)[key],
-            place: place && [...place, key],
-            onChange: (next: unknown) => onChange({ ...mapping(value), [key]: next }),
-          });
-          return (
-            <div className="pair">
-              <Field label="At once">
-                <NumberInput
-                  label={`At once in ${name}`}
-                  whole
-                  min={1}
-                  placeholder="Any"
-                  {...own("concurrency")}
-                />
+        {(limit, name) => (
+          <div className="pair">
+            <Field label="At once">
+              <NumberInput
+                label={`At once in ${name}`}
+                whole
+                min={1}
+                placeholder="Any"
+                {...member(limit, "concurrency")}
+              />
+            </Field>
+            <Field label="Rate">
+              <TextInput label={`Rate of ${name}`} placeholder="60/minute" {...member(limit, "rate")} />
+            </Field>
+          </div>
+        )}
+      </Entries>
+    </Field>
+  );
+}
+
+export function PriceEntries() {
+  return (
+    <Field label="Prices" help="Dollars for a million tokens, for a model whose price dagy does not know.">
+      <Entries noun="model" anyName initial={{ input: 0, output: 0 }} {...useSettings()("budget", "prices")}>
+        {(price, name) => (
+          <div className="pair">
+            {["input", "output"].map((side) => (
+              <Field key={side} label={humanize(side)}>
+                <NumberInput label={`Price of ${side} for ${name}`} min={0} {...member(price, side)} />
               </Field>
-              <Field label="Rate">
-                <TextInput label={`Rate of ${name}`} placeholder="60/minute" {...own("rate")} />
-              </Field>
-            </div>
-          );
-        }}
+            ))}
+          </div>
+        )}
       </Entries>
     </Field>
   );

@@ -2,7 +2,7 @@
 
 import { Field, Select } from "@/components/ui/form";
 import { type Mapping, mapping, text } from "@/lib/json";
-import { Entries } from "../fields/entries";
+import { Entries, member } from "../fields/entries";
 import { NamesContext, TextInput } from "../fields/inputs";
 import { ParamInput } from "../fields/param-input";
 import type { Binding } from "./use-settings";
@@ -24,12 +24,8 @@ export function ParamEntries(binding: Binding) {
       <Entries noun="param" initial={{ type: "string" }} {...binding}>
         {({ value, onChange, place }, name) => {
           const param = readParam(value);
-          const bind = (setting: string) => ({
-            value: param[setting],
-            place: place && [...place, setting],
-            onChange: (next: unknown) =>
-              onChange({ ...(typeof value === "string" ? param : mapping(value)), [setting]: next }),
-          });
+          const bind = (setting: string) =>
+            member({ value: typeof value === "string" ? param : value, onChange, place }, setting);
           return (
             <>
               <div className="pair">

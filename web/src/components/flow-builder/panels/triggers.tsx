@@ -10,7 +10,7 @@ import { formatMoment, humanize } from "@/lib/format";
 import { useDebounced } from "@/lib/hooks";
 import { list, type Mapping, mapping, text } from "@/lib/json";
 import { Entries } from "../fields/entries";
-import { TextInput } from "../fields/inputs";
+import { NumberInput, TextInput } from "../fields/inputs";
 import { ParamInput } from "../fields/param-input";
 import { SecretSelect } from "../fields/secret-select";
 import { readParam } from "./param-entries";
@@ -81,6 +81,12 @@ function Schedule({ bind }: { bind: Bind }) {
           options={["skip", "queue", "allow"]}
         />
       </div>
+      <Field
+        label="Deadline (s)"
+        help="A tick is late if its run has not completed this long after it. Another flow can follow that."
+      >
+        <NumberInput label="Deadline" min={0} placeholder="None" {...bind("deadline_seconds")} />
+      </Field>
     </>
   );
 }
@@ -98,7 +104,7 @@ function Webhook({ bind }: { bind: Bind }) {
   );
 }
 
-const ENDINGS = ["completed", "failed", "cancelled"];
+const ENDINGS = ["completed", "failed", "cancelled", "late"];
 
 function AfterFlow({ bind }: { bind: Bind }) {
   const names = useQuery(flowsQuery).data?.items.map((flow) => flow.name) ?? [];
@@ -109,7 +115,7 @@ function AfterFlow({ bind }: { bind: Bind }) {
       <Field label="Flow" required>
         <Select
           label="Flow to follow"
-          options={[["", "Choose a flow"], ...names]}
+          options={[["", "Choose a flow"], ["*", "Any other flow"], ...names]}
           {...flow}
           value={text(flow.value)}
         />
@@ -156,9 +162,17 @@ function GivenParams({ declared, bind, number }: { declared: Mapping; bind: Bind
 }
 
 const KINDS = {
-  Schedule: { Form: Schedule, start: { type: "schedule", cron: "0 6 * * *" } },
-  Webhook: { Form: Webhook, start: { type: "event", webhook: { secret: "WEBHOOK_SECRET" } } },
-  "After a flow": { Form: AfterFlow, start: { type: "event", flow: "" } },
+  Schedule: {
+    Form: Schedule,
+    keys: ["cron", "timezone", "catch_up", "overlap", "deadline_seconds"],
+    start: { type: "schedule", cron: "0 6 * * *" },
+  },
+  Webhook: {
+    Form: Webhook,
+    keys: ["webhook"],
+    start: { type: "event", webhook: { secret: "WEBHOOK_SECRET" } },
+  },
+  "After a flow": { Form: AfterFlow, keys: ["flow", "states"], start: { type: "event", flow: "" } },
 };
 
 function kindOf(trigger: Mapping): keyof typeof KINDS | undefined {
@@ -190,6 +204,14 @@ export function Triggers() {
             </div>
             {Form && <Form bind={own} />}
             {Form && <GivenParams declared={mapping(bind("params").value)} bind={own} number={index + 1} />}
+            <Entries
+              noun="key"
+              closed
+              except={
+                kind ? ["type", "params", ...KINDS[kind].keys] : trigger.type === "manual" ? ["type"] : []
+              }
+              {...own()}
+            />
           </div>
         );
       })}

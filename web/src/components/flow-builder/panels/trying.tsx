@@ -9,7 +9,6 @@ import { useOutage } from "@/api/session";
 import { ParamFields } from "@/components/run-console/run-dialog";
 import { Button, IconButton } from "@/components/ui/button";
 import { Dialog } from "@/components/ui/dialog";
-import { ErrorNotice } from "@/components/ui/feedback";
 import type { Mapping } from "@/lib/json";
 import { type Flow, useFile } from "../file/flow-file";
 import { useLastRun } from "../file/use-last-run";
@@ -19,9 +18,10 @@ interface TryingProps {
   /** Gives the flow once its file is what the page shows. */
   settle: () => Promise<Flow | undefined>;
   onStarted: () => void;
+  onRefused: () => void;
 }
 
-export function Trying({ node, settle, onStarted }: TryingProps) {
+export function Trying({ node, settle, onStarted, onRefused }: TryingProps) {
   const { flow, look, unsaved } = useFile((state) => state);
   const previous = useLastRun()?.params;
   const outage = useOutage();
@@ -45,7 +45,11 @@ export function Trying({ node, settle, onStarted }: TryingProps) {
       onStarted();
     },
     meta: { showsError: true },
-    onError: (error) => asking ?? toast.custom(() => <ErrorNotice error={error} />, { id: "trial" }),
+    onError(error) {
+      if (asking) return;
+      toast.error("Not started", { id: "trial", description: error.message });
+      onRefused();
+    },
   });
   const button = (including: boolean, hint: string) => ({
     small: true,
