@@ -47,12 +47,24 @@ class Remote:
                 self._executor = self._executor or self._connect()
             except ExecutorError as error:
                 call = Ended(job, failure_of(error))
+        attend, stop = None, _nothing
         with ledger.lock:
-            begun = not isinstance(call, Ended) and attempts.begin(job, call, _nothing)
+            # While nothing else can need this thread, it saves two hand-offs by attending to the attempt.
+            is_alone = ledger.machine.at_work == 1 and not ledger.machine.waiting
+            attendance = getattr(self._executor, "attendance", None)
+            if is_alone and attendance and not isinstance(call, Ended):
+                attend, stop = attendance(call, attempts.host(job, call))
+            begun = not isinstance(call, Ended) and attempts.begin(job, call, stop)
             self._out -= not begun
             self.feed()
         if isinstance(call, Ended):
             return call
+        if begun and attend is not None:
+            outcome = attend()
+            with ledger.lock:
+                self._out -= 1
+                self.feed()
+            return Ended(job, outcome, call.key)
         if begun and self._executor is not None:
             stop = self._executor.submit(
                 call, attempts.host(job, call), partial(self._returned, job, call.key)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 from dagy.executors.failures import failure_of
 from dagy.executors.local import start_thread
@@ -20,9 +21,14 @@ class ProcessExecutor:
         return self.pool.limit
 
     def submit(self, call: Call, host: Host, done: Callable[[Outcome], None]) -> Callable[[], None]:
+        attend, stop = self.attendance(call, host)
+        start_thread(lambda: done(attend()))
+        return stop
+
+    def attendance(self, call: Call, host: Host) -> tuple[Callable[[], Outcome], Callable[[], None]]:
+        """For a caller with a thread to spare: what carries the attempt out there, and what stops it."""
         stop = Stop()
-        start_thread(lambda: done(self._attend(call, host, stop)))
-        return stop.request
+        return partial(self._attend, call, host, stop), stop.request
 
     def _attend(self, call: Call, host: Host, stop: Stop) -> Outcome:
         answers = Answers(call, host)

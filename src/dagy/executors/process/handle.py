@@ -5,7 +5,8 @@ from __future__ import annotations
 import atexit
 import codecs
 import os
-import selectors
+import pickle
+import select
 import signal
 import subprocess
 import sys
@@ -61,6 +62,8 @@ class _Output:
             self._held += self._decoder.decode(os.read(self.pipe.fileno(), _PIPE_BYTES))
 
     def deliver(self, listener: Listener, *, to_the_end: bool = False) -> None:
+        if not self._held:
+            return
         *lines, self._held = self._held.split("\n")
         for line in lines:
             listener("log", (self._level, line), False)
@@ -98,9 +101,16 @@ class WorkerHandle:
         _live.add(self)
         with suppress(OSError):  # Its end is reported with its first job.
             self._connection.send((_OUR_PATH, list(map(os.path.abspath, sys.path)), sys.argv))
-        self._selector = selectors.PollSelector()
-        for source in (self._control, self._connection, stdout, stderr):
-            self._selector.register(source, selectors.EVENT_READ)
+        self._poll = select.poll()
+        self._sources = {
+            source.fileno(): source for source in (self._control, self._connection, stdout, stderr)
+        }
+        for descriptor in self._sources:
+            self._poll.register(descriptor, select.POLLIN)
+
+    def _readable(self, seconds: float | None = 0) -> list[Connection]:
+        events = self._poll.poll(None if seconds is None else min(max(seconds, 0), 3600) * 1000)
+        return [self._sources[descriptor] for descriptor, _ in events]
 
     def fits(self, parcel: Parcel) -> bool:
         """False if it holds modules of the user's that may be other files for this parcel."""
@@ -108,7 +118,7 @@ class WorkerHandle:
 
     def is_usable(self, parcel: Parcel) -> bool:
         """False if it has died, or a module that it holds has been edited."""
-        if self.killed or any(key.fileobj is self._control for key, _ in self._selector.select(0)):
+        if self.killed or self._control in self._readable():
             return False
         files = self._imported.items()
         return parcel.id in self._parcels or all(was and was == project.stamp(file) for file, was in files)
@@ -116,14 +126,16 @@ class WorkerHandle:
     def run(self, parcel: Parcel, job: bytes, listener: Listener) -> Outcome:
         """Blocks until the job has ended. If the worker ends with it, so has all that it started."""
         self._deadline = self._report = None
+        is_held = parcel.id in self._parcels
+        if is_held and parcel.timeout is not None:  # Otherwise the worker says when it has loaded the code.
+            self._deadline = time.monotonic() + parcel.timeout
         try:
-            self._connection.send((parcel.id if parcel.id in self._parcels else parcel, job))
+            self._connection.send_bytes(pickle.dumps((parcel.id if is_held else parcel, job)))
         except OSError:
             return self._ended(parcel, listener)
         while (report := self._report) is None:
             remaining = None if self._deadline is None else self._deadline - time.monotonic()
-            events = self._selector.select(None if remaining is None else min(remaining, 3600))
-            if any(key.fileobj is self._control for key, _ in events) or not self._relay(parcel, listener):
+            if self._control in self._readable(remaining) or not self._relay(parcel, listener):
                 return self._ended(parcel, listener)
             if remaining is not None and remaining <= 0 and self._report is None:
                 self._ended(parcel, listener)
@@ -135,8 +147,10 @@ class WorkerHandle:
 
     def _relay(self, parcel: Parcel, listener: Listener, *, to_the_end: bool = False) -> bool:
         """Pass on what has arrived. False if the worker has hung up."""
+        readable = self._readable()
         for output in self._outputs:
-            output.read()
+            if output.pipe in readable:
+                output.read()
         # Messages go first: one may name a secret that the text just read holds.
         connected = self._relay_messages(parcel, listener, to_the_end)
         for output in self._outputs:
@@ -146,7 +160,7 @@ class WorkerHandle:
     def _relay_messages(self, parcel: Parcel, listener: Listener, to_the_end: bool) -> bool:
         pause_at = time.monotonic() + 0.1  # A flood of messages must not put off the timeout.
         try:
-            while any(key.fileobj is self._connection for key, _ in self._selector.select(0)):
+            while self._connection in self._readable():
                 method, arguments, awaited = self._connection.recv()
                 if method == "report":
                     self._report = arguments[0]
@@ -190,7 +204,6 @@ class WorkerHandle:
         _live.discard(self)
         start_thread(self._reap)
         with self._lock:
-            self._selector.close()
             for connection in (self._control, self._connection, *(output.pipe for output in self._outputs)):
                 connection.close()
 

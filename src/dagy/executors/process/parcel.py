@@ -9,19 +9,23 @@ import pickle
 import sys
 import uuid
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import lru_cache, partial
+from operator import attrgetter
 from pathlib import Path
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 from dagy.executors.process.channel import ask_owner
 from dagy.executors.process.pickling import CodePickler
+from dagy.executors.process.project import raw_environment
 from dagy.executors.protocol import Call, Host, RunFacts, Work
 from dagy.nodes.exceptions import PermanentError
 from dagy.spec.importing.frozen import snapshot_in_use
 from dagy.store.secrets import KeySource
 from dagy.values import classes
+
+_OWN_FIELDS = attrgetter(*(field.name for field in fields(Work) if field.name != "positional"))
 
 
 class UnpicklableTask(PermanentError):
@@ -40,7 +44,7 @@ class Imports:
 
 @dataclass(frozen=True)
 class Parcel:
-    """What all attempts of one node in one run share. A worker is sent it once."""
+    """What the attempts of equal nodes in one run share. A worker is sent it once."""
 
     id: str
     code: bytes  # pickles of the Work with its RunFacts, then of the classes in them
@@ -58,9 +62,49 @@ class _ParcelPickler(CodePickler):
         return super().reducer_override(value)
 
 
+def _work_fields(work: Work) -> tuple[Any, ...]:
+    """Users' objects count by identity, since comparing them may do anything."""
+    return _OWN_FIELDS(work), [(name, id(default)) for name, default in work.positional]
+
+
+class _Packed(NamedTuple):
+    parcel: Parcel
+    state: tuple[Any, ...]  # all that it was made from
+    is_by_name: bool
+
+
+@lru_cache(maxsize=32)
+def _last_packed(run: RunFacts, target: int) -> list[_Packed]:
+    """Holds one, or none yet. Its state keeps the target alive, and so the id unique."""
+    return []
+
+
 @lru_cache(maxsize=32)
 def parcel_for(work: Work, run: RunFacts) -> Parcel:
-    """Made anew for each run, because a closure's values, the folder and the environment may have changed."""
+    """Made anew for each run, and for a node if a closure's values, the folder or the environment changed."""
+    slot = _last_packed(run, id(work.target))
+    last = slot[0] if slot else None
+    pickled, is_by_name = (b"", True) if last and last.is_by_name else _pickled_target(work.target)
+    process = os.getcwd(), [*sys.path], dict(raw_environment()), logging.root.level, snapshot_in_use()
+    state = _work_fields(work), pickled, process
+    if last is None or last.state != state:
+        last = _Packed(_new_parcel(work, run), state, is_by_name)
+        slot[:] = [last]
+    return last.parcel
+
+
+def _pickled_target(target: Any) -> tuple[bytes, bool]:
+    """Nothing if only its name is sent, which cannot change."""
+    pickler = _ParcelPickler()
+    try:
+        pickled = pickler.dumps(target)
+    except Exception as error:
+        raise _unpicklable(target, error) from None
+    is_by_name = isinstance(target, FunctionType | type) and not pickler.holds_code and not pickler.classes
+    return b"" if is_by_name else pickled, is_by_name
+
+
+def _new_parcel(work: Work, run: RunFacts) -> Parcel:
     pickler = _ParcelPickler()
     try:
         code = pickler.dumps((work, run))
@@ -69,14 +113,16 @@ def parcel_for(work: Work, run: RunFacts) -> Parcel:
     code += pickler.dumps(dict(pickler.classes))
     folders = dict.fromkeys(map(str, [work.folder, *sorted(pickler.roots)]))
     imports = Imports(tuple(map(os.path.abspath, sys.path)), tuple(folders), snapshot=snapshot_in_use())
-    level = logging.getLogger().level
+    level = logging.root.level
     return Parcel(uuid.uuid4().hex, code, work.timeout, imports, os.getcwd(), dict(os.environ), level)
 
 
 def job_for(call: Call) -> bytes:
     """The part of a call that its parcel lacks."""
     secrets = call.run.codec.masker.secrets
-    return CodePickler().dumps((secrets, call.path, call.attempt, call.inputs, call.config, call.identity))
+    job = secrets, call.path, call.attempt, call.inputs, call.config, call.identity
+    is_encoded = all(type(argument) is bytes for argument in (*call.inputs.values(), *call.config.values()))
+    return pickle.dumps(job) if is_encoded else CodePickler().dumps(job)
 
 
 def _unpicklable(target: Any, error: Exception) -> UnpicklableTask:

@@ -37,6 +37,7 @@ class CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
         super().__init__(self._buffer)
         self.classes: dict[str, type] = {}  # those sent by value, under the names that stored values use
         self.roots: set[Path] = set()  # where the modules sent by name are imported from
+        self.holds_code = False  # with the values that its variables have now
         self._by_value: list[ModuleType] = []
         self._importable: dict[str, bool] = {}
 
@@ -53,6 +54,7 @@ class CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, CodeType):  # cloudpickle would drop its file's name, and tracebacks their lines.
+            self.holds_code = True
             return _code, (marshal.dumps(value), _own_lines(value))
         if isinstance(value, ModuleType | type | FunctionType | _CACHED_FUNCTION):
             namespace = _home(value)

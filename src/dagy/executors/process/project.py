@@ -71,6 +71,11 @@ def import_root(name: str, file: str) -> Path:
     return path.parents[min(name.count(".") + (path.stem == "__init__"), len(path.parents) - 1)]
 
 
+def raw_environment() -> Mapping[Any, Any]:
+    """To tell whether the environment has changed. Going through `os.environ` takes longer than a step."""
+    return getattr(os.environ, "_data", os.environ)
+
+
 def stamp(file: str, read_after_ns: int | None = None) -> Stamp:
     """Changes when the file does. None if it may have changed since it was read."""
     try:

@@ -61,6 +61,7 @@ class _Worker:
         self._unpacked: dict[str, _Unpacked] = {}
         self._reported: set[str] = set()
         self._module_count = 0
+        self._environment: tuple[object, object] = None, None  # the last parcel's, and what it came to here
         self._libc = ctypes.CDLL(None)
 
     def run(self, parcel: Parcel | str, job: bytes) -> Report:
@@ -79,7 +80,7 @@ class _Worker:
         self._flush()
         with self._channel.asking, self._channel.sending:
             Channel.current = None
-        return Report(outcome, self._newly_imported(started), tuple(self._parcels))
+        return Report(outcome, self._newly_imported(started), tuple(self._unpacked))
 
     def _keep(self, given: Parcel | str) -> Parcel:
         parcel = self._parcels.pop(given) if isinstance(given, str) else given
@@ -92,8 +93,11 @@ class _Worker:
 
     def _perform(self, parcel: Parcel, job: bytes, host: RemoteHost) -> Outcome:
         _enter(parcel)
+        if self._environment != (parcel.environment, project.raw_environment()):
+            _set_environment(parcel.environment)
+            self._environment = parcel.environment, dict(project.raw_environment())
         with logging_to_runs(info=False):
-            if parcel.id not in self._unpacked:
+            if is_new := parcel.id not in self._unpacked:
                 importlib.invalidate_caches()
                 self._unpacked[parcel.id] = _Unpacked(parcel)
             unpacked = self._unpacked[parcel.id]
@@ -106,7 +110,7 @@ class _Worker:
                 host.tell("mask", unheard)
             for secret in secrets:
                 masker.add(secret)
-            if parcel.timeout is not None:
+            if is_new and parcel.timeout is not None:
                 host.tell("started")
             outcome = _run_async(call, host) if call.work.is_async else perform(call, host)
         if isinstance(outcome, Done):
@@ -129,17 +133,20 @@ class _Worker:
 
 
 def _enter(parcel: Parcel) -> None:
-    """Take on the owner's folder, path and environment, undoing whatever the last attempt did to them."""
+    """Take on the owner's folder and path, undoing whatever the last attempt did to them."""
     imports = parcel.imports
     pickling.mirror = imports.mirror
     use_snapshot(imports.snapshot)
     sys.path[:] = [*imports.path, imports.mirror + imports.folders[0]]
     os.chdir(parcel.cwd)
-    if dict(os.environ) != parcel.environment:
-        os.environ.clear()
-        os.environ.update(parcel.environment)
-        time.tzset()
     _set_log_level(parcel.log_level)
+
+
+def _set_environment(environment: dict[str, str]) -> None:
+    if dict(os.environ) != environment:
+        os.environ.clear()
+        os.environ.update(environment)
+        time.tzset()
 
 
 @lru_cache(maxsize=1)
@@ -204,5 +211,5 @@ def serve(control: Connection, connection: Connection) -> NoReturn:
         connection.send(("ready", (), False))
         while True:
             # The parcel is only an id if the last report said that the worker holds it.
-            connection.send(("report", (worker.run(*connection.recv()),), False))
+            connection.send_bytes(pickle.dumps(("report", (worker.run(*connection.recv()),), False)))
     os._exit(0)  # A thread that a task left running must not keep it alive.
