@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from dagy.engine.paths import address_of
@@ -32,6 +32,7 @@ from dagy.store.journal import (
     StepRecorded,
     TokensUsed,
 )
+from dagy.structs import dataclass
 
 _STATES = {state.value: state for state in NodeState}
 _UNFINISHED = (NodeState.QUEUED, NodeState.RUNNING, NodeState.RETRYING, NodeState.WAITING)

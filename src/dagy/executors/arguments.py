@@ -11,7 +11,10 @@ from typing import Any
 from dagy.nodes.exceptions import MissingSecret
 from dagy.spec.expressions.templates import DEAD, Expression
 from dagy.structs import dataclass
-from dagy.values.codec import Codec
+from dagy.values.codec import Codec, is_plain
+from dagy.values.wire import array_header
+
+_SHORT_LIST_BYTES = 1024  # far from the size at which a value goes to a blob
 
 
 @dataclass(slots=True)
@@ -44,6 +47,16 @@ class Converted:
 
 Argument = bytes | Secret | Computed | Items | Fields | Converted
 Secrets = Callable[[str], str | None]
+
+
+def listed(items: Sequence[Argument]) -> Argument:
+    """A list of them. A short one of plain values is joined at once, which spares its node the recipe."""
+    pieces, size = [array_header(len(items))], 0
+    for item in items:
+        if type(item) is not bytes or (size := size + len(item)) > _SHORT_LIST_BYTES:
+            return Items(items)
+        pieces.append(item)
+    return joined if is_plain(joined := b"".join(pieces)) else Items(items)
 
 
 def realize(argument: Argument, codec: Codec, secrets: Secrets) -> Any:

@@ -6,13 +6,14 @@ A `Call` and its `Outcome` hold only encoded values, and can be sent to another 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from dagy.errors import DagyError
 from dagy.nodes.prices import Pricing
+from dagy.structs import dataclass
 
 if TYPE_CHECKING:
     from dagy.executors.arguments import Argument
@@ -60,7 +61,7 @@ class RunFacts:
     environment: str
     params: Mapping[str, bytes]
     codec: Codec
-    pricing: Pricing = Pricing()  # noqa: RUF009
+    pricing: Pricing = Pricing()
     store: str | None = None  # its name, for a flow that a task calls
     org: str = "default"
     logical_time: datetime = field(default_factory=lambda: datetime.now(UTC))

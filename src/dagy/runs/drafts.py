@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Container, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC, date, datetime
 from typing import Any
 
@@ -20,6 +20,7 @@ from dagy.spec.problems import shown
 from dagy.store.run_meta import RunMeta
 from dagy.store.runs import DEFAULT_ORG, Claim, RunRow, run_error
 from dagy.store.store import Store
+from dagy.structs import dataclass
 from dagy.values.codec import UnstorableValue, has_blobs
 
 

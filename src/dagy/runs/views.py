@@ -12,7 +12,6 @@ from dagy.engine.history import History, NodeHistory
 from dagy.engine.paths import full_path
 from dagy.engine.plan.definitions import recorded_flow
 from dagy.nodes.execution import NodeState
-from dagy.runs.notebook import table_html
 from dagy.store.journal import Logged
 from dagy.store.runs import RunRow, RunState
 from dagy.store.store import Store
@@ -216,6 +215,8 @@ class Run:
         return run_document(self._row, self._histories, self._codec)
 
     def _repr_html_(self) -> str:
+        from dagy.runs.notebook import table_html
+
         title = f"Run {self.id} of {self.flow}: {self.state}"
         rows = (node._row() for node in self.nodes.values())
         return table_html(title, ("node", "state", "attempts", "seconds", "result"), rows, len(self.nodes))

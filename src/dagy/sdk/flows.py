@@ -10,7 +10,6 @@ from dataclasses import replace
 from types import MethodType
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, overload
 
-from dagy.runs.notebook import graph_html
 from dagy.sdk import runs
 from dagy.sdk.base_flow import BaseFlow
 from dagy.sdk.callables import definitions
@@ -121,6 +120,8 @@ class Flow(BaseFlow, BodyCallable, Generic[P, R]):
         return functools.partial(read_port, "result")
 
     def _repr_html_(self) -> str:
+        from dagy.runs.notebook import graph_html
+
         return graph_html(self.spec)
 
     def __repr__(self) -> str:

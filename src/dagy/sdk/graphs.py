@@ -8,7 +8,7 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,7 @@ from dagy.spec.model import BODY, UNSET, FlowSpec, NodeSpec, ParamSpec
 from dagy.spec.ports import Port, ports_of
 from dagy.spec.problems import Problem
 from dagy.spec.shared_limits import declare
+from dagy.structs import dataclass
 from dagy.values.shapes import is_instance
 
 warned: set[Problem] = set()

@@ -7,11 +7,11 @@ import re
 import sys
 from collections.abc import Callable, Hashable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache, partial
 from importlib import import_module
 from pathlib import Path
-from types import SimpleNamespace
+from types import FunctionType, SimpleNamespace
 from typing import Any, Final, get_args, get_origin, get_type_hints
 
 from dagy.nodes.base import FlowNode
@@ -22,6 +22,7 @@ from dagy.spec.expressions.references import LETTER
 from dagy.spec.importing.targets import import_target
 from dagy.spec.model import UNSET, FlowSpec, NodeSpec, ParamSpec
 from dagy.spec.problems import InvalidFlow, Problem, suggest
+from dagy.structs import dataclass
 from dagy.values.annotations import port_types
 from dagy.values.types import DataType
 
@@ -71,7 +72,7 @@ def node_class(node: NodeSpec) -> type[FlowNode] | None:
 
 def is_durable(node: NodeSpec) -> bool:
     """Whether it calls a durable flow, once its target is known."""
-    return hasattr(type(node.target), "durable_function")
+    return type(node.target) is not FunctionType and hasattr(type(node.target), "durable_function")
 
 
 def is_map(node: NodeSpec) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Any
@@ -13,6 +13,7 @@ from dagy.errors import DagyError
 from dagy.store import owners
 from dagy.store.database import StoreError
 from dagy.store.run_meta import RunMeta
+from dagy.structs import dataclass
 
 DEFAULT_ORG = "default"
 

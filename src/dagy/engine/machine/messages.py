@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, Literal
 
 from dagy.engine.machine.scopes import Job, Scope
@@ -13,6 +12,7 @@ from dagy.engine.run_values import RunValues
 from dagy.executors.failures import failure_of
 from dagy.executors.protocol import Done, Failed, Outcome
 from dagy.store.journal import Entry, Error
+from dagy.structs import dataclass
 
 
 @dataclass(slots=True)

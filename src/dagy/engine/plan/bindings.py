@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
 from dagy.engine.run_values import RunValues
-from dagy.executors.arguments import Argument, Computed, Converted, Fields, Items, Secret
+from dagy.executors.arguments import Argument, Computed, Converted, Fields, Secret, listed
 from dagy.spec.expressions.templates import Expression
 from dagy.structs import dataclass
 from dagy.values.codec import NULL, pack
@@ -105,9 +105,9 @@ class ListBinding:
     items: list[Binding]
     drops_dead: bool = False  # as the edges into a many-port do
 
-    def read(self, scope: Readable, values: RunValues) -> Items | None:
+    def read(self, scope: Readable, values: RunValues) -> Argument | None:
         live = [value for item in self.items if (value := item.read(scope, values)) is not None]
-        return Items(live) if len(live) == len(self.items) or (self.drops_dead and live) else None
+        return listed(live) if len(live) == len(self.items) or (self.drops_dead and live) else None
 
 
 @dataclass(slots=True)

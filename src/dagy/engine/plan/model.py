@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, NamedTuple
 
 from dagy.engine.plan.bindings import Binding
@@ -12,6 +12,7 @@ from dagy.executors.protocol import Work
 from dagy.nodes.traits import NO_TRAITS, Traits
 from dagy.spec.model import FlowSpec
 from dagy.spec.shared_limits import Limit
+from dagy.structs import dataclass
 
 MOST_BODIES = 128
 """How many durable flows are at work inside one container, since each takes a thread."""

@@ -9,7 +9,6 @@ from __future__ import annotations
 import threading
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from functools import cached_property
 
 from dagy.engine.history import History, NodeHistory
@@ -28,6 +27,7 @@ from dagy.engine.reuse.keys import (
     widened,
 )
 from dagy.engine.reuse.records import Record, RecordReader
+from dagy.structs import dataclass
 
 _NO_STEPS: Mapping[str, tuple[bytes, bytes]] = {}
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from itertools import chain
 from typing import Final, Literal, NamedTuple, TypeAlias
 
@@ -13,6 +13,7 @@ from dagy.spec.model import FlowSpec, NodeSpec
 from dagy.spec.ports import ANY_PORT, Port, Ports, param_port, ports_outside
 from dagy.spec.problems import KeyPath, Problem, line_of, nearest, suggest
 from dagy.spec.wiring import ReadAt
+from dagy.structs import dataclass
 
 RUN_FACTS: Final = ("id", "scheduled_at", "logical_time", "environment", "flow", "trigger")
 _PROBLEMS_WITH_HINTS: Final = 100  # Searching a large flow for each of many wrong names would be quadratic.
