@@ -29,6 +29,7 @@ def is_library_file(file: str) -> bool:
     return (
         is_installed(file)
         or file.startswith("<frozen")
+        or (file.startswith(_platform_folders()) and ".." not in file)  # as below, without asking the disk
         or os.path.join(os.path.realpath(file), "").startswith(_platform_folders())
     )
 
