@@ -1,5 +1,5 @@
 # One image for servers and Dask workers.
-# Not run: this file has not been built by a container engine. See docs/operating.md.
+# Not run: this file has not been built by a container engine. See docs/how-to/production.md.
 
 FROM node:22-slim AS designer
 WORKDIR /source/web

@@ -1,4 +1,4 @@
-"""Write docs/nodes.md from the registry: python -m tests.cli.nodes_page"""
+"""Write docs/reference/nodes.md from the registry: python -m tests.cli.nodes_page"""
 
 import re
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 from dagy.cli.catalogue import by_category, listed, ports, settings
 from dagy.nodes.registry import node_registry
 
-PAGE = Path(__file__).parents[2] / "docs" / "nodes.md"
+PAGE = Path(__file__).parents[2] / "docs" / "reference" / "nodes.md"
 OPENING = """\
 # Node types
 

@@ -1,4 +1,4 @@
-"""Run the flows in docs/llm.md and docs/notifications.md that need a service, on stand-ins for it."""
+"""Run the manual's model and notification flows, on stand-ins for their services."""
 
 import re
 from pathlib import Path
@@ -15,7 +15,7 @@ from tests.support.vector_stores import KEY, FakePinecone
 for module in ("openai", "anthropic", "fastembed", "chromadb", "pinecone", "aiosmtplib"):
     require_module(module)
 
-DOCS = Path(__file__).parents[2] / "docs"
+DOCS = Path(__file__).parents[2] / "docs" / "reference"
 PAGES = (DOCS / "llm.md").read_text() + (DOCS / "notifications.md").read_text()
 FLOWS = {
     name: text for text, name in re.findall(r"```yaml test\n(dagy: 1\nname: (\w+)\n.*?)```", PAGES, re.DOTALL)

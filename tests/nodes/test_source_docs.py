@@ -1,4 +1,4 @@
-"""Run the flows in docs/sources.md, on the servers that the nodes' own tests use."""
+"""Run the flows in docs/reference/sources.md, on the servers that the nodes' own tests use."""
 
 import re
 from pathlib import Path
@@ -11,7 +11,7 @@ from tests.support.http_mock import Reply
 from tests.support.kafka import Topic
 from tests.support.services import require_module, s3_client
 
-PAGE = (Path(__file__).parents[2] / "docs" / "sources.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs" / "reference" / "sources.md").read_text()
 FLOWS = {name: text for text, name in re.findall(r"```yaml test\n(dagy: 1\nname: (\w+)\n.*?)```", PAGE, re.S)}
 
 

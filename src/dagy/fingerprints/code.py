@@ -161,5 +161,5 @@ def _reads_as(file: str, text: bytes) -> bool:
 
 
 def code_fingerprint(function_or_class: Any) -> bytes:
-    """Give 32 bytes that change when the code would behave differently; docs/rerun.md has the limits."""
+    """Give 32 bytes that change when the code would behave differently. See docs/reference/rerun.md."""
     return Fingerprints().of(function_or_class).digest

@@ -1,4 +1,4 @@
-"""The stated limits of the API, each set well above real use. docs/server.md lists them."""
+"""The stated limits of the API, each set well above real use. docs/reference/server.md lists them."""
 
 from typing import Final
 

@@ -1,4 +1,4 @@
-"""The stated limits on a flow and on what one expression may build. docs/flow-files.md lists them."""
+"""The limits on a flow and on what one expression may build, as in docs/reference/flow-files.md."""
 
 from typing import Final
 

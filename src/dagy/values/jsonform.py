@@ -1,6 +1,6 @@
 """Show a value as strict JSON: whole with `to_json`, or cut to size with `preview`.
 
-The mapping is one-way, and is listed in docs/values.md. Exact storage belongs to `codec.py`.
+The mapping is one-way, and is listed in docs/reference/values.md. Exact storage belongs to `codec.py`.
 """
 
 import base64

@@ -119,7 +119,7 @@ def _arguments(
 
 
 class _HttpNode(_Registered):
-    """Posts the node's settings and inputs to its `api_url`, as docs/server.md describes."""
+    """Posts the node's settings and inputs to its `api_url`, as docs/reference/server.md describes."""
 
     @classmethod
     def check_config(cls, config: Mapping[str, Any], unknown: Collection[str] = ()) -> list[tuple[str, str]]:
