@@ -321,6 +321,14 @@ def test_a_class_of_settings_counts_by_the_variables_that_it_names(project, monk
     assert project.preview(run)["step"] == ("run", "the environment variable SHOP_RATE changed")
 
 
+def test_the_cache_keeps_environments_apart_for_a_task_that_asks_for_its_own(project):
+    project.steps("def step(): return dagy.context().environment")
+    flow = 'nodes: {step: {call: "steps:step", cache: true}}\noutputs: {name: "${{ step }}"}\nenvironment: '
+    assert project.run(flow + "dev").outputs == {"name": "dev"}
+    assert project.run(flow + "dev").nodes["step"].reused
+    assert project.run(flow + "prod").outputs == {"name": "prod"}
+
+
 def test_what_an_attempt_writes_itself_does_not_count(project):
     project.steps(f"""{PRELUDE}
 import tempfile

@@ -16,6 +16,7 @@ from dagy.executors.failures import in_own_store
 from dagy.executors.protocol import Call, Host
 from dagy.fingerprints.observed import reads_of
 from dagy.fingerprints.uses import (
+    ENVIRONMENT,
     LOGICAL_TIME,
     PARAMETER,
     STATE,
@@ -170,7 +171,7 @@ class RunningAttempt(Recorder):
 
 
 class _Context(ExecutionContext):
-    """A result that was made from the logical time is not reused under another."""
+    """A result that was made from the logical time or the environment is not reused under another."""
 
     @property
     def logical_time(self) -> datetime:
@@ -181,6 +182,16 @@ class _Context(ExecutionContext):
     @logical_time.setter
     def logical_time(self, moment: datetime) -> None:
         self._logical_time = moment
+
+    @property
+    def environment(self) -> str:
+        if isinstance(self.recorder, RunningAttempt):
+            self.recorder.watch.note(ENVIRONMENT, "", self._environment.encode())
+        return self._environment
+
+    @environment.setter
+    def environment(self, name: str) -> None:
+        self._environment = name
 
 
 class _OnDemand(Mapping[str, Any]):

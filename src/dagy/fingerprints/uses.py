@@ -33,6 +33,7 @@ PARAMETER: Final = "parameter"
 STATE: Final = "state"  # a key of the flow's state
 STATE_WRITE: Final = "state write"  # not a use: named by when it was made and its key, it holds the value
 LOGICAL_TIME: Final = "logical time"
+ENVIRONMENT: Final = "environment"  # the run's, such as prod
 CLASS: Final = "class"  # of a value that the attempt was given, as `module:name`
 MODULE: Final = "module"  # a file that was imported by a name made at run time
 REMEMBERED: Final = "remembered"  # what a function read before the attempt: see `memories.py`

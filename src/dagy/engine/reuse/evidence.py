@@ -17,6 +17,7 @@ from dagy.fingerprints.slices import Slice
 from dagy.fingerprints.user_code import is_library_module
 from dagy.fingerprints.uses import (
     CLASS,
+    ENVIRONMENT,
     FOLDER,
     LOGICAL_TIME,
     MODULE,
@@ -52,6 +53,7 @@ _SUBJECTS = {
     PARAMETER: "the parameter {}",
     STATE: "the state '{}'",
     STATE_WRITE: "the stored state that it wrote",
+    ENVIRONMENT: "the run's environment",
     LOGICAL_TIME: "the logical time",
 }
 
@@ -62,12 +64,16 @@ class Evidence:
     """Of one run. Any thread may use it."""
 
     def __init__(
-        self, codes: Codes, params: Mapping[str, bytes], of_run: Callable[[Use], bytes] | None = None
+        self,
+        codes: Codes,
+        params: Mapping[str, bytes],
+        of_run: Callable[[Use], bytes] | None = None,
+        environment: str = "",
     ) -> None:
         """`of_run` gives today's digest for a use of the state or the logical time."""
         self._of_run = of_run
         self._prints = codes.prints
-        self._params = params
+        self._params, self._environment = params, environment
         self._records, self._met = codes.records, codes.met
 
     def record(self, code: NodeCode, observed: bytes, arguments: Iterable[object] = ()) -> Record:
@@ -147,6 +153,8 @@ class Evidence:
                 yield _in_words(use, today)
 
     def _digest(self, kind: str, name: str, code: NodeCode) -> bytes:
+        if kind == ENVIRONMENT:
+            return self._environment.encode()
         if kind == PARAMETER:
             return parameter_digest(self._params, name)
         return digest_of(kind, os.path.join(code.roots[0], name) if kind in PATH_KINDS else name)

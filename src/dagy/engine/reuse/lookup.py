@@ -80,7 +80,7 @@ class Reuse:
     ) -> None:
         self.codes = Codes.today(plan)
         self.state = FlowState(store, run, facts, own)
-        self.evidence = Evidence(self.codes, facts.params, self.state.digest_today)
+        self.evidence = Evidence(self.codes, facts.params, self.state.digest_today, facts.environment)
         self.is_rerun = bool(run.meta.reuses)
         self._cache, self._run, self._facts, self._own = store.cache, run, facts, own
         self._previewing = previewing
