@@ -13,6 +13,7 @@ from typing import Annotated, Any
 
 import typer
 
+from dagy.cli.terminal import Terminal
 from dagy.errors import DagyError
 from dagy.fingerprints.user_code import is_library_file
 from dagy.sdk.base_flow import BaseFlow
@@ -52,6 +53,15 @@ ParamPairs = Annotated[
 ParamsFile = Annotated[
     Path | None, typer.Option("--params", metavar="FILE", help="Parameters in YAML or JSON. -p overrides it.")
 ]
+
+
+def runnable_flow(terminal: Terminal, path: str) -> BaseFlow:
+    """Shows the flow's warnings. Raises InvalidFlow if it has an error."""
+    flow, problems = checked_flow(path)
+    if any(problem.severity == "error" for problem in problems):
+        raise InvalidFlow(problems)
+    terminal.problems(problems)
+    return flow
 
 
 def checked_flow(path: str) -> tuple[BaseFlow, list[Problem]]:

@@ -14,10 +14,10 @@ from dagy.cli.arguments import (
     ParamsFile,
     RunName,
     StorePlace,
-    checked_flow,
     command_line,
     find_run,
     given_params,
+    runnable_flow,
 )
 from dagy.cli.terminal import Terminal
 from dagy.runs.drafts import logical_text
@@ -25,7 +25,6 @@ from dagy.runs.submitting import Submitter, set_turn
 from dagy.sdk.handles import Events
 from dagy.sdk.launching import check_is_same
 from dagy.sdk.workers import queue_maker
-from dagy.spec.problems import InvalidFlow
 from dagy.store.store import open_store
 from dagy.values.jsonform import to_json
 
@@ -45,10 +44,7 @@ def start(
 ) -> None:
     """Queue a run for a worker or a server, and print its id."""
     with Terminal(as_json) as terminal:
-        loaded, problems = checked_flow(flow)
-        if any(problem.severity == "error" for problem in problems):
-            raise InvalidFlow(problems)
-        terminal.problems(problems)
+        loaded = runnable_flow(terminal, flow)
         params, store = given_params(loaded.spec, pairs, params_file), open_store(place)
         draft = queue_maker(store, loaded).draft(
             params, run_id=run_id, logical_time=logical_text(logical_time)

@@ -18,11 +18,11 @@ from dagy.cli.arguments import (
     ParamsFile,
     RunName,
     StorePlace,
-    checked_flow,
     command_line,
     find_run,
     given_params,
     loading_flows,
+    runnable_flow,
 )
 from dagy.cli.dry_run import show_dry_run
 from dagy.cli.progress import Progress
@@ -35,7 +35,7 @@ from dagy.runs.drafts import logical_text
 from dagy.runs.signals import send_message
 from dagy.sdk import launching
 from dagy.spec.params import bind_params
-from dagy.spec.problems import InvalidFlow, shown
+from dagy.spec.problems import shown
 from dagy.spec.validation.node_rules import unknown_executor
 from dagy.store.database import StoreError
 from dagy.store.run_meta import RunMeta
@@ -65,10 +65,7 @@ def run(
 ) -> None:
     """Run a flow."""
     with Terminal(as_json) as terminal:
-        loaded, problems = checked_flow(flow)
-        if any(problem.severity == "error" for problem in problems):
-            raise InvalidFlow(problems)
-        terminal.problems(problems)
+        loaded = runnable_flow(terminal, flow)
         params = given_params(loaded.spec, pairs, params_file)
         if executor is not None and (fix := unknown_executor(executor)):
             raise DagyError(f"There is no executor {shown(executor)}. {fix}")
