@@ -132,6 +132,8 @@ class Worker:
         self._may_have_queued = True  # such as the next in its lane
         if ending is Ending.CRASHED:
             self._sweep_now()
+        elif ending is Ending.TAKEN:  # Another worker is at this part of the queue, so look further on.
+            self._queued = deque(list(self._queued)[len(self._queued) // 2 :])
         elif ending is Ending.HELD_BACK:
             self._at_limit.add(flow)
         elif ending is Ending.RELEASED:

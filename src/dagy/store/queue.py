@@ -67,7 +67,7 @@ class RunQueue:
     def claim(self, run: RunRow) -> Claim | None:
         """None if the run has ended, or its flow has as many running as it allows. Raises RunBusy."""
         if not run.meta.limit:
-            return self._claim_new(run) or self._runs.claim(run.id)
+            return self._runs.claim(run.id) if run.token else self._claim_new(run)
         claim = None
         try:
             with self._db.transaction(lock=f"runs of {run.org}/{run.flow}"):
@@ -83,19 +83,18 @@ class RunQueue:
         return claim
 
     def _claim_new(self, run: RunRow) -> Claim | None:
-        """In one statement, if the run has never had an owner."""
-        if run.token:
-            return None
+        """In one statement, for a run that had never had an owner. None if another was quicker."""
         with owners.claiming(run.id), suppress(ConnectionLost):
             if claimed := update_run(
                 self._db,
                 "state = 'running', token = 1, owner = ?, lease_until = {now} + ?, started_at = ?, "
-                "wake_at = NULL WHERE id = ? AND token = 0 AND state = 'queued'",
+                "wake_at = NULL WHERE id = ? AND token = 0 AND ended_at IS NULL",
                 (owners.this_process(), lease_seconds(), time.time(), run.id),
             ):
                 owners.held.add((run.id, 1))
                 return Claim(claimed, 0)
-        return None
+            return None
+        return self._runs.claim(run.id)
 
     @repeatable
     def restart_leases(self, seconds: float, owner: str | None = None) -> None:

@@ -99,7 +99,7 @@ class RunnerPool:
             if (runner := self._runner_for(code, run.crashes >= SUSPECT_CRASHES)) is None:
                 return False
             runner.code, runner.runs[run.id] = code, run
-            runner.child.send({"run": [run.id, run.org, run.flow, run.meta.limit]})
+            runner.child.send({"run": [run.id, run.org, run.flow, run.token, run.meta.limit]})
         return True
 
     def tend(self) -> None:

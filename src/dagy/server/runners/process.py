@@ -1,6 +1,6 @@
 """The child process in which a server's runs are driven.
 
-server to runner    {"store": address} first, then {"run": [id, org, flow, limit]}, {"ping": true}
+server to runner    {"store": address} first, then {"run": [id, org, flow, token, limit]}, {"ping": true}
                     or {"let_go": seconds}
 runner to server    {"ready": owner} at first and for each ping; {"run", "ending", "state", "left_threads"};
                     {"thread", "run"} when a thread begins to work for a run
@@ -82,8 +82,8 @@ def main() -> None:
             if "ping" in message:
                 parent.send({"ready": this_process()})
             else:
-                run_id, org, flow, limit = message["run"]
-                runner.take(RunRow(run_id, flow, {}, org, meta=RunMeta(limit=limit)))
+                run_id, org, flow, token, limit = message["run"]
+                runner.take(RunRow(run_id, flow, {}, org, meta=RunMeta(limit=limit), token=token))
     parent.leave()
 
 
