@@ -23,6 +23,7 @@ from dagy.store.runs import DEFAULT_ORG
 
 _STARTER = Path(__file__).with_name("starter")
 _STARTER_FILES = ("flow.yaml", "steps.py", "orders.csv")
+_NO_GRAPH = "a durable flow, whose calls are known only as it runs. `dagy show RUN` lists them."
 
 
 class Form(StrEnum):
@@ -104,13 +105,12 @@ def plan(path: FlowPath, as_json: AsJson = False) -> None:
     """Show a flow's parameters and its parallel stages."""
     with Terminal(as_json) as terminal:
         spec = _sound_spec(terminal, path)
-        groups = stages(spec)
+        groups = [] if spec.is_durable else stages(spec)
         if as_json:
             terminal.document({"flow": spec.name, "stages": groups})
             return
-        terminal.say(
-            (spec.name, "bold"), f": {counted(len(spec.nodes), 'node')} in {counted(len(groups), 'stage')}"
-        )
+        size = f"{counted(len(spec.nodes), 'node')} in {counted(len(groups), 'stage')}"
+        terminal.say((spec.name, "bold"), f": {_NO_GRAPH if spec.is_durable else size}")
         if spec.description:
             terminal.say(spec.description.strip())
         if spec.params:
@@ -121,6 +121,8 @@ def plan(path: FlowPath, as_json: AsJson = False) -> None:
                 about = cell(param.description, "dim")
                 rows.append([cell(name), cell(param.type, "dim"), cell(shortened(default, 40)), about])
             terminal.columns(rows, indent="  ")
+        if spec.is_durable:
+            return
         terminal.say(
             "\n", ("Stages", "bold"), (" (a node starts as soon as its own inputs are ready)", "dim")
         )

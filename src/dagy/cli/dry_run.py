@@ -57,8 +57,9 @@ class _Row(NamedTuple):
 def show_dry_run(
     terminal: Terminal, store: Store, earlier: RunRow, spec: FlowSpec, verdicts: list[Verdict], command: str
 ) -> None:
-    rank = {name: number for number, name in enumerate(name for stage in stages(spec) for name in stage)}
-    verdicts = sorted(verdicts, key=lambda verdict: rank[address_of(verdict.path).partition("/")[0]])
+    if not spec.is_durable:  # whose calls come in the order they were made
+        rank = {name: number for number, name in enumerate(chain.from_iterable(stages(spec)))}
+        verdicts = sorted(verdicts, key=lambda verdict: rank[address_of(verdict.path).partition("/")[0]])
     timings = _timings(store, earlier, verdicts)
     if terminal.as_json:
         nodes = {
@@ -84,6 +85,8 @@ def show_dry_run(
     terminal.columns(totals, indent="  ")
     terminal.say()
     if any(verdict.action in ("run", "maybe") for verdict in verdicts):
+        if spec.is_durable:
+            terminal.say("Calls that need those results are not listed: they are known only once it runs.")
         terminal.commands((command, "do it"))
     else:
         terminal.say("Nothing would run. To run a node all the same, add --from NODE.")

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from dagy.spec.expressions.templates import parse, references
-from dagy.spec.model import UNSET, FlowSpec, NodeSpec
+from dagy.spec.model import BODY, UNSET, FlowSpec, NodeSpec
 from dagy.spec.ordering import Cycle, in_stages
 from dagy.spec.ports import is_map
 from dagy.spec.problems import InvalidFlow, Problem
@@ -69,7 +69,7 @@ def mermaid(spec: FlowSpec) -> str:
                     text = f'|"{_escape(arrow.label)}"|' if arrow.label else ""
                     arrows.append(f"  {source} {'-->' if arrow.carries_data else '-.->'}{text} {name}")
 
-    draw(spec.nodes, [], frozenset(), "n")
+    draw({spec.name: spec.nodes[BODY]} if spec.is_durable else spec.nodes, [], frozenset(), "n")
     return "\n".join([*boxes, *arrows]) + "\n"
 
 
