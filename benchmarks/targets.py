@@ -73,6 +73,7 @@ TARGETS = (
     Target("queues", "*from *", ["DBOS"], at_least=5),
     Target("queues", "*full queue*", ["dagy, 1 worker"], at_least=1.6, ours="dagy, 2 workers"),
     Target("queues", "*idle worker", at_most=1),
+    Target("limits", "*", _COMMIT, at_most=3),
     Target("agents", "agent: time added *", ["DBOS"], at_least=5),
     Target("agents", "agent: store after *", ["LangGraph"], at_least=10),
     Target("designer", "load the page of *", at_most=1000),

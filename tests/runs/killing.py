@@ -13,7 +13,7 @@ import time
 from collections import Counter
 from contextlib import suppress
 from datetime import datetime
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from pathlib import Path
 
 import dagy
@@ -22,6 +22,7 @@ from dagy.store.store import open_store
 
 ROOT = Path(__file__).parents[2]
 WORKERS = 3
+AT_ONCE, A_SECOND = 2, 30  # the limit on all steps
 
 
 def note(*words):
@@ -29,11 +30,12 @@ def note(*words):
         log.write(" ".join(map(str, words)) + "\n")
 
 
-@dagy.task
+@dagy.task(limit=dagy.Limit("steps", concurrency=AT_ONCE, rate=f"{A_SECOND}/second"))
 def step(n: int) -> int:
-    context = dagy.context()
+    context, began = dagy.context(), time.time()
     note("step", context.run_id, context.node_instance_id, os.getpid())
     time.sleep(0.02)
+    note("span", began, time.time())
     return n + 1
 
 
@@ -43,7 +45,10 @@ def order(n: int):
     return step.options(after=[gate])(step(n))
 
 
-@dagy.flow(triggers=[{"type": "schedule", "cron": "* * * * * *", "catch_up": "all", "overlap": "allow"}])
+@dagy.flow(
+    triggers=[{"type": "schedule", "cron": "* * * * * *", "catch_up": "all", "overlap": "allow"}],
+    limit=dagy.Limit("ticks", concurrency=1),
+)
 def ticking():
     return step(0)
 
@@ -98,6 +103,7 @@ def kill_at_random(address, folder, seconds, seed=0):
         [*command[:2], "from tests.runs.killing import finish; finish()"], cwd=ROOT, env=env
     )
     assert last.returncode == 0, "some runs never ended"
+    check_limits(store, sorted([float(began), float(ended)] for began, ended in lines("span")))
     return check(store, lines("accepted"), lines("step"), killed), len(killed)
 
 
@@ -108,6 +114,14 @@ def finish():
             assert time.monotonic() < deadline
             answer_approvals()
             time.sleep(0.1)
+
+
+def check_limits(store, spans):
+    """That no waiter starved is shown by every run's having ended."""
+    changes = sorted(change for began, ended in spans for change in ((began, 1), (ended, -1)))
+    assert max(accumulate(change for _, change in changes)) <= AT_ONCE
+    assert all(later[0] - earlier[0] > 0.9 for earlier, later in zip(spans, spans[A_SECOND:], strict=False))
+    assert [(limit.holders, limit.waiters) for limit in store.limits.report("default")] == [([], [])] * 2
 
 
 def check(store, accepted, steps, killed):

@@ -41,7 +41,8 @@ PROJECT = {
         def packaged(order: Order):
             return dagy.task(steps.words)(), dagy.task(steps.words, executor="process")(), order.word
         """,
-    "src/company/tools.py": "WORD = 'old'",
+    "src/company/tools.py": "from .words import WORD",
+    "src/company/words.py": "WORD = 'old'",
     "src/single.py": "WORD = 'old'",
     "src/plugin.py": "WORD = 'old'",
     "src/unused.py": "WORD = 'old'",

@@ -12,7 +12,9 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 def copy_example(name, folder):
-    return shutil.copytree(EXAMPLES / name, folder / name, ignore=shutil.ignore_patterns("out", ".*", "__*"))
+    return shutil.copytree(
+        EXAMPLES / name, folder / name, ignore=shutil.ignore_patterns("out", ".*", "__pycache__")
+    )
 
 
 def edit(file, old, new):

@@ -36,8 +36,8 @@ def deploy_file(
         if name is not None and not re.fullmatch(NAME_PATTERN, name):
             raise DagyError(f"{option} cannot be {name!r}. Use letters, digits, _ . + and -.")
     registered = {node.node_type: describe(node) for node in open_node_store(store).nodes(check_org(org))}
-    name = load(flow).spec.name
-    file = Path(re.sub(r"(?<=\.py):\w+$", "", flow)).resolve()
+    spec, file = load(flow).spec, Path(re.sub(r"(?<=\.py):\w+$", "", flow)).resolve()
+    name, file = spec.name, file if file.is_file() else spec.file or file  # It may be named by its module.
     report = examine_file(file, registered)
     chosen = next((found for found in report.flows if found.name == name), None)
     if chosen is not None and chosen.program is None:

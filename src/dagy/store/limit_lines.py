@@ -29,6 +29,11 @@ def pool_name(org: str, limit: str, kind: str, key: str | None) -> str:
     return json.dumps([org, limit, kind, key])
 
 
+def lent_pool(pool: str, lender: str) -> str:
+    org, limit, _, key = json.loads(pool)
+    return pool_name(org, limit, lender, key)
+
+
 @dataclass(frozen=True)
 class Party:
     run_id: str

@@ -6,7 +6,7 @@ import math
 import threading
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from hashlib import blake2b
 from time import monotonic, time
 from typing import Final
@@ -18,9 +18,10 @@ from dagy.engine.plan.model import Limited, Plan
 from dagy.engine.runtime.ledger import Ledger, unlocked
 from dagy.executors.failures import failure_of
 from dagy.executors.local import start_thread
+from dagy.spec.shared_limits import Limit
 from dagy.store.database import StoreError
 from dagy.store.journal import NodeQueued
-from dagy.store.limit_lines import CONCURRENCY, RATE, pool_name
+from dagy.store.limit_lines import CONCURRENCY, RATE, lent_pool, pool_name
 from dagy.store.limits import Place, Request
 from dagy.store.runs import RunRow, RunState
 from dagy.store.store import Store
@@ -42,9 +43,22 @@ Lent = Mapping[str, str]
 class _Ticket:
     request: Request
     job: Job | None
-    lent: Lent  # to the work inside it
+    own: list[Place]  # as they are with nothing borrowed
+    borrowed: Lent
     is_held: bool = False
     started_at: float | None = None  # until that is counted in its rates
+
+
+@lru_cache(maxsize=1024)
+def _places(org: str, limit: Limit, key: str | None) -> list[Place]:
+    places = (
+        [Place(pool_name(org, limit.name, CONCURRENCY, key), limit.concurrency)] if limit.concurrency else []
+    )
+    return places + ([Place(pool_name(org, limit.name, RATE, key), *limit.window)] if limit.window else [])
+
+
+def _digest(text: str) -> str:
+    return blake2b(text.encode(errors="surrogatepass"), digest_size=16).hexdigest()
 
 
 class SharedLimits:
@@ -76,45 +90,36 @@ class SharedLimits:
         return ticket.is_held
 
     def _ticket(self, limited: Limited, scope: Scope, path: str, job: Job | None, has_begun: bool) -> _Ticket:
-        key = value_of(limited.key, scope, self._ledger.values)
-        if key is not None:
-            text = to_text(key)
-            if len(text) > _LONGEST_KEY or self._ledger.values.codec.masker.mask(text) != text:
-                text = blake2b(text.encode(errors="surrogatepass"), digest_size=16).hexdigest()
-            key = text
+        org = self._run.org
         if limited not in self._defined:
             for limit in limited.limits:
-                places = self._places(Limited((limit,)), None, False)
-                self._table.define(self._run.org, limit.name, limit.concurrency, limit.rate, places)
+                self._table.define(org, limit.name, limit.concurrency, limit.rate, _places(org, limit, None))
             self._defined.add(limited)
-        borrowed, places = self.lent_in(scope), self._places(limited, key, has_begun)
-        own = f"{self._run.id}/{blake2b(path.encode(errors='surrogatepass'), digest_size=8).hexdigest()}"
-        lent = {
-            place.pool: place.pool.replace(f', "{CONCURRENCY}", ', f', "{own}", ', 1)
-            for place in places
-            if not place.seconds
-        }
-        places = [Place(borrowed[place.pool], 1) if place.pool in borrowed else place for place in places]
+        key = None if limited.key is None else self._key(value_of(limited.key, scope, self._ledger.values))
+        own = [place for limit in limited.limits for place in _places(org, limit, key)]
+        own = [place for place in own if place.seconds is None] if has_begun else own
+        places, borrowed = own, self.lent_in(scope)
+        if borrowed:
+            places = [Place(borrowed[place.pool], 1) if place.pool in borrowed else place for place in own]
         lasts = path == WHOLE_RUN or (job is not None and job.node.body is not None)
-        return _Ticket(Request(self._run, path, places, bool(borrowed), lasts), job, {**borrowed, **lent})
+        return _Ticket(Request(self._run, path, places, bool(borrowed), lasts), job, own, borrowed)
 
-    def _places(self, limited: Limited, key: str | None, has_begun: bool) -> list[Place]:
-        places = []
-        for limit in limited.limits:
-            if limit.concurrency:
-                places.append(
-                    Place(pool_name(self._run.org, limit.name, CONCURRENCY, key), limit.concurrency)
-                )
-            if limit.window and not has_begun:
-                places.append(Place(pool_name(self._run.org, limit.name, RATE, key), *limit.window))
-        return places
+    def _key(self, value: object) -> str | None:
+        if value is None:
+            return None
+        text = to_text(value)
+        is_fit = len(text) <= _LONGEST_KEY and self._ledger.values.codec.masker.mask(text) == text
+        return text if is_fit else _digest(text)
 
     def lent_in(self, scope: Scope, path: str | None = None) -> Lent:
         """A holder waits for the work inside it, and so lends that work its own place, or both would wait."""
-        around = (outer.container.job.path for outer in scope.lineage() if outer.container)
-        for holder in (path, *around, WHOLE_RUN) if self._tickets else ():
-            if holder is not None and (ticket := self._tickets.get(holder)) and ticket.is_held:
-                return ticket.lent
+        if self._tickets:
+            around = (outer.container.job.path for outer in scope.lineage() if outer.container)
+            for holder in (path, *around, WHOLE_RUN):
+                if holder is not None and (ticket := self._tickets.get(holder)) and ticket.is_held:
+                    lender = _digest(f"{self._run.id}/{holder}")
+                    pools = (place.pool for place in ticket.own if place.seconds is None)
+                    return {**ticket.borrowed, **{pool: lent_pool(pool, lender) for pool in pools}}
         return self.borrowed
 
     def holds(self, path: str) -> bool:

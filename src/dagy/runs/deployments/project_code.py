@@ -218,14 +218,17 @@ class _Search:
             file = Path(os.path.abspath(str(spec.origin)))
             place = file.parent if file.name == "__init__.py" else file
             self.modules[spec.name] = str(file)
-            self.roots.add(place.parents[min(spec.name.count("."), len(place.parents) - 1)])
+            root = place.parents[min(spec.name.count("."), len(place.parents) - 1)]
+            self.roots.add(root)
             self._take(place)
+            if "." in spec.name and (root / parts[0]).is_dir():  # a package with no `__init__.py`
+                self._take(root / parts[0], is_package=True)
 
-    def _take(self, place: Path) -> None:
+    def _take(self, place: Path, is_package: bool = False) -> None:
         if place in self._seen or (place.is_file() and place.suffix != ".py"):
             return
         self._seen.add(place)
-        packages: set[Path] = set()
+        packages = {place} if is_package else set()
         for file in [place] if place.is_file() else project_files(place):
             if (file.parent / "__init__.py").is_file():
                 packages.add(file.parent)
