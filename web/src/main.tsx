@@ -11,6 +11,7 @@ import "./styles/pages.css";
 import "./styles/workspace.css";
 import "./styles/canvas.css";
 import "./styles/console.css";
+import "./styles/narrow.css";
 
 import { QueryClientProvider } from "@tanstack/react-query";
 import { Bug, Compass } from "lucide-react";
@@ -24,12 +25,14 @@ import { watchSession } from "./api/session";
 import { Button } from "./components/ui/button";
 import { Empty } from "./components/ui/feedback";
 import { useTheme } from "./lib/theme";
+import { ApprovalsPage } from "./pages/approvals-page";
 import { FlowPage } from "./pages/flow-page";
 import { FlowsPage } from "./pages/flows-page";
 import { RunPage } from "./pages/run-page";
 import { RunsPage } from "./pages/runs-page";
 import { SchedulesPage } from "./pages/schedules-page";
 import { SecretsPage } from "./pages/secrets-page";
+import { SharedPage } from "./pages/shared-page";
 import { Shell } from "./shell";
 
 function Crashed() {
@@ -64,6 +67,8 @@ const pages = [
   { path: "flows/:name", Component: FlowPage },
   { path: "runs", Component: RunsPage },
   { path: "runs/:runId", Component: RunPage },
+  { path: "approvals", Component: ApprovalsPage },
+  { path: "shared", Component: SharedPage },
   { path: "schedules", Component: SchedulesPage },
   { path: "secrets", Component: SecretsPage },
   { path: "*", element: notFound },

@@ -1,10 +1,12 @@
 /** What surrounds every page: the session and the navigation. */
 
-import { useMutation } from "@tanstack/react-query";
+import { useMutation, useQuery } from "@tanstack/react-query";
 import {
   CalendarClock,
   CloudOff,
+  Gauge,
   History,
+  Inbox,
   KeyRound,
   LogOut,
   type LucideIcon,
@@ -15,6 +17,7 @@ import {
 import { useEffect } from "react";
 import { Link, Outlet, useLocation } from "react-router";
 import { api } from "@/api/client";
+import { approvalsQuery } from "@/api/queries";
 import { type Identity, isSignedIn, useSession } from "@/api/session";
 import { LeavingDialog } from "@/components/leaving-dialog";
 import { Hint, IconButton } from "@/components/ui/button";
@@ -27,7 +30,9 @@ import { SignInPage } from "@/pages/sign-in-page";
 const PAGES: [string, string, LucideIcon][] = [
   ["/flows", "Flows", Workflow],
   ["/runs", "Runs", History],
+  ["/approvals", "Approvals", Inbox],
   ["/schedules", "Schedules", CalendarClock],
+  ["/shared", "Limits and state", Gauge],
   ["/secrets", "Secrets", KeyRound],
 ];
 
@@ -38,6 +43,7 @@ function Sidebar({ identity }: { identity: Identity }) {
     mutationFn: () => api("delete", "/session"),
     onSuccess: () => startAfresh(),
   });
+  const waiting = useQuery({ ...approvalsQuery(1), refetchInterval: 5000 }).data?.total ?? 0;
   // A canvas needs the width.
   const narrow = /^\/\w+\/./.test(pathname);
   return (
@@ -57,6 +63,7 @@ function Sidebar({ identity }: { identity: Identity }) {
           >
             <Icon />
             <span>{label}</span>
+            {to === "/approvals" && waiting > 0 && <b className="count">{waiting > 99 ? "99+" : waiting}</b>}
           </Link>
         );
         return narrow ? (
@@ -69,8 +76,10 @@ function Sidebar({ identity }: { identity: Identity }) {
       })}
       <footer>
         <span className="who" title={`dagy ${identity.version}`}>
-          {identity.org}
-          <small>{identity.role}</small>
+          {identity.name}
+          <small>
+            {identity.role} of {identity.org}
+          </small>
         </span>
         <IconButton
           side="right"

@@ -78,19 +78,19 @@ async function send(
     cache: "no-store",
     signal,
   }).catch(unreachable);
+  if (response.ok) return response;
   const content = await response.text().catch(unreachable);
-  if (response.ok) return content;
   throw refusal(response, response.headers.get("Content-Type")?.includes("json") ? parseJson(content) : null);
 }
 
 export async function api<M extends Method, P extends Route<M>>(method: M, route: P, options: Options = {}) {
-  const content = await send(method, route, options);
+  const content = await (await send(method, route, options)).text().catch(unreachable);
   return (content === "" ? null : parseJson(content)) as Answer<paths[P][M]>;
 }
 
 /** A file that the server offers, as it is. */
-export function apiText(route: Route<"get">, address: Address): Promise<string> {
-  return send("get", route, address);
+export async function apiFile(route: Route<"get">, address: Address): Promise<Blob> {
+  return (await send("get", route, address)).blob().catch(unreachable);
 }
 
 /** Advice on routes and headers is for programs. */

@@ -38,6 +38,13 @@ export const flowsQuery = queryOptions({ queryKey: ["flows"], queryFn: () => api
 
 export const secretsQuery = queryOptions({ queryKey: ["secrets"], queryFn: () => api("get", "/secrets") });
 
+export function approvalsQuery(limit: number) {
+  return queryOptions({
+    queryKey: ["approvals", limit],
+    queryFn: () => api("get", "/approvals", { query: { limit } }),
+  });
+}
+
 export function flowQuery(name: string) {
   return queryOptions({
     queryKey: ["flow", name],

@@ -41,6 +41,12 @@ export function useOutage(): string | undefined {
   return useSession(({ outage }) => outage?.reason);
 }
 
+/** The `disabledBecause` of a control that needs the server and a role. */
+export function useRefusal(role: Role): string | false {
+  const [outage, isAllowed] = [useOutage(), useRole(role)];
+  return isAllowed ? (outage ?? false) : `This takes the role ${role}. Ask an admin for such a token.`;
+}
+
 let lastAsked = 0;
 let lastHeard = Date.now();
 

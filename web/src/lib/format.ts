@@ -42,6 +42,12 @@ export function plural(count: number, noun: string): string {
   return `${formatCount(count)} ${noun}${count === 1 ? "" : "s"}`;
 }
 
+/** "a, b and 7 more". */
+export function formatNames(names: string[]): string {
+  const shown = names.length > 3 ? [...names.slice(0, 2), `${formatCount(names.length - 2)} more`] : names;
+  return new Intl.ListFormat("en-GB").format(shown);
+}
+
 /** `timed_out` as "Timed out". */
 export function humanize(name: string): string {
   return name.charAt(0).toUpperCase() + name.slice(1).replaceAll("_", " ");

@@ -4,8 +4,8 @@ export function flowPage(name: string, node?: string | null): string {
   return `/flows/${encodeURIComponent(name)}${node ? `?${new URLSearchParams({ node })}` : ""}`;
 }
 
-export function runPage(runId: string): string {
-  return `/runs/${encodeURIComponent(runId)}`;
+export function runPage(runId: string, node?: string): string {
+  return `/runs/${encodeURIComponent(runId)}${node ? `?${new URLSearchParams({ node })}` : ""}`;
 }
 
 export function runsPage(flow: string): string {

@@ -1,23 +1,35 @@
 /** The flows in the served folder. */
 
 import { useMutation, useQuery } from "@tanstack/react-query";
-import { CircleAlert, FileCode2, FileUp, History, Play, Plus, SearchX, Trash2, Workflow } from "lucide-react";
+import {
+  CircleAlert,
+  FileCode2,
+  FileUp,
+  History,
+  Play,
+  Plus,
+  Rocket,
+  SearchX,
+  Trash2,
+  Workflow,
+} from "lucide-react";
 import { useState } from "react";
 import { Link, useNavigate } from "react-router";
 import { api, type Schemas } from "@/api/client";
-import { flowsQuery, queryClient } from "@/api/queries";
-import { useRole, useSession } from "@/api/session";
+import { flowsQuery } from "@/api/queries";
+import { useRefusal, useRole, useSession } from "@/api/session";
+import { DeploymentsDialog, refreshDeployments, withdraw } from "@/components/deployments";
 import { ImportDialog, NewFlowDialog } from "@/components/flow-builder/file/file-dialogs";
 import { RunDialog } from "@/components/run-console/run-dialog";
 import { Button, IconButton } from "@/components/ui/button";
 import { Dialog } from "@/components/ui/dialog";
 import { Empty, Loaded } from "@/components/ui/feedback";
-import { SearchInput } from "@/components/ui/form";
+import { SearchInput, SwitchField } from "@/components/ui/form";
 import { Menu } from "@/components/ui/menu";
 import { ListTable, Page } from "@/components/ui/page";
-import { StateBadge } from "@/components/ui/state";
+import { RunBadge } from "@/components/ui/state";
 import { Ago } from "@/components/ui/time";
-import { plural } from "@/lib/format";
+import { formatNames, plural } from "@/lib/format";
 import { text } from "@/lib/json";
 import { flowPage, runPage, runsPage } from "@/lib/routes";
 
@@ -28,10 +40,15 @@ type NewFlow = Pick<Schemas["Imported"], "document" | "text" | "problems">;
 const EMPTY_FLOW: NewFlow = { document: { dagy: 1, name: "", nodes: {} }, text: "", problems: [] };
 
 function DeleteDialog({ flow, onClose }: { flow: Flow; onClose: () => void }) {
+  const [stopping, setStopping] = useState(true);
   const remove = useMutation({
-    mutationFn: () => api("delete", "/flows/{name}", { path: { name: flow.name } }),
+    async mutationFn() {
+      for (const environment of stopping ? flow.environments : []) await withdraw(flow.name, environment);
+      await api("delete", "/flows/{name}", { path: { name: flow.name } });
+    },
     meta: { showsError: true },
-    onSuccess: () => queryClient.invalidateQueries(flowsQuery).then(onClose),
+    onSuccess: onClose,
+    onSettled: refreshDeployments,
   });
   return (
     <Dialog
@@ -40,13 +57,22 @@ function DeleteDialog({ flow, onClose }: { flow: Flow; onClose: () => void }) {
       onClose={onClose}
       error={remove.error}
       action={{ label: "Delete flow", variant: "danger", run: remove.mutate, busy: remove.isPending }}
-    />
+    >
+      {flow.environments.length > 0 && (
+        <SwitchField
+          label={`Also stop it in ${formatNames(flow.environments)}`}
+          help="A deployment has its own copy of the flow, and its triggers fire until it is stopped."
+          checked={stopping}
+          onChange={setStopping}
+        />
+      )}
+    </Dialog>
   );
 }
 
 function FlowRow({ flow }: { flow: Flow }) {
-  const [dialog, setDialog] = useState<"run" | "delete">();
-  const [canEdit, canRun] = [useRole("editor"), useRole("runner")];
+  const [dialog, setDialog] = useState<"run" | "delete" | "deployments">();
+  const [canEdit, refusal] = [useRole("editor"), useRefusal("runner")];
   const navigate = useNavigate();
   const errors = flow.problems.filter((problem) => problem.severity === "error");
   const close = () => setDialog(undefined);
@@ -57,9 +83,17 @@ function FlowRow({ flow }: { flow: Flow }) {
           <span className="node-icon">{flow.source === "python" ? <FileCode2 /> : <Workflow />}</span>
           <div className="grow">
             <div className="row">
-              <Link className="row-link" to={flowPage(flow.name)}>
-                {flow.name}
-              </Link>
+              <span className="ellipsis" title={flow.name}>
+                {flow.file ? (
+                  <Link className="row-link" to={flowPage(flow.name)}>
+                    {flow.name}
+                  </Link>
+                ) : (
+                  <button type="button" className="row-link" onClick={() => setDialog("deployments")}>
+                    {flow.name}
+                  </button>
+                )}
+              </span>
               {!flow.valid && (
                 <span className="badge state" data-state="failed">
                   <CircleAlert /> {plural(errors.length, "error")}
@@ -70,21 +104,27 @@ function FlowRow({ flow }: { flow: Flow }) {
           </div>
         </div>
       </td>
-      <td className="mono muted">{flow.file}</td>
-      <td>
-        <div className="row">
+      <td className="name mono muted ellipsis" title={flow.file ?? ""}>
+        {flow.file ?? (
+          <span className="badge state" data-state="flawed">
+            No file, still live
+          </span>
+        )}
+      </td>
+      <td className="brief" data-label="Deployed">
+        <div className="badges">
           {flow.environments.map((environment) => (
-            <span className="badge accent" key={environment}>
-              {environment}
+            <span className="badge accent" key={environment} title={environment}>
+              <span className="ellipsis">{environment}</span>
             </span>
           ))}
           {flow.environments.length === 0 && <span className="muted">No</span>}
         </div>
       </td>
-      <td className="muted">
+      <td className="muted" data-label={flow.last_run ? undefined : "Last run"}>
         {flow.last_run ? (
           <Link className="row" to={runPage(flow.last_run.run_id)}>
-            <StateBadge state={flow.last_run.state} />
+            <RunBadge run={flow.last_run} />
             <Ago moment={flow.last_run.created_at} />
           </Link>
         ) : (
@@ -92,13 +132,17 @@ function FlowRow({ flow }: { flow: Flow }) {
         )}
       </td>
       <td className="actions">
-        {canRun && flow.valid && (
-          <IconButton icon={Play} label={`Run ${flow.name}`} onClick={() => setDialog("run")} />
-        )}
+        <IconButton
+          icon={Play}
+          label={`Run ${flow.name}`}
+          disabledBecause={refusal || (!flow.valid && "Mend its errors first.")}
+          onClick={() => setDialog("run")}
+        />
         <Menu
           label={`More for ${flow.name}`}
           items={() => [
             { label: "Runs", icon: History, run: () => navigate(runsPage(flow.name)) },
+            { label: "Deployments", icon: Rocket, run: () => setDialog("deployments") },
             canEdit &&
               !flow.read_only && {
                 label: "Delete",
@@ -109,6 +153,7 @@ function FlowRow({ flow }: { flow: Flow }) {
           ]}
         />
         {dialog === "run" && <RunDialog flow={flow} onClose={close} />}
+        {dialog === "deployments" && <DeploymentsDialog name={flow.name} onClose={close} />}
         {dialog === "delete" && <DeleteDialog flow={flow} onClose={close} />}
       </td>
     </tr>

@@ -2,38 +2,49 @@
 
 import { keepPreviousData, useQuery } from "@tanstack/react-query";
 import { ChevronLeft, ChevronRight, History, SearchX } from "lucide-react";
+import { useState } from "react";
 import { Link, useSearchParams } from "react-router";
 import { api, type Schemas } from "@/api/client";
 import { flowsQuery } from "@/api/queries";
 import { Button, IconButton } from "@/components/ui/button";
 import { Empty, Loaded } from "@/components/ui/feedback";
-import { Select } from "@/components/ui/form";
+import { SearchInput, Select } from "@/components/ui/form";
 import { ListTable, Page } from "@/components/ui/page";
-import { StateBadge } from "@/components/ui/state";
+import { asItStands, RunBadge } from "@/components/ui/state";
 import { Ago, Duration } from "@/components/ui/time";
 import { formatCount, humanize } from "@/lib/format";
 import { runPage } from "@/lib/routes";
 
 const PAGE_SIZE = 25;
 const STATES = ["queued", "running", "waiting", "completed", "failed", "cancelled"];
-const TRIGGERS = ["manual", "schedule", "backfill", "webhook", "flow", "flowgram"];
+const TRIGGERS = ["manual", "schedule", "backfill", "webhook", "flow", "flowgram", "trial"];
 const PERIODS = [
   ["1", "Last hour"],
   ["24", "Last 24 hours"],
   ["168", "Last 7 days"],
   ["720", "Last 30 days"],
+  ["dates", "Between dates"],
 ] as const;
+
+/** The start of a day, or of one after it, on this browser's clock. */
+function midnight(day: string | undefined, daysLater: number): string | undefined {
+  const moment = new Date(`${day}T00:00`);
+  moment.setDate(moment.getDate() + daysLater);
+  return moment.toJSON() ?? undefined;
+}
 
 function RunRow({ run }: { run: Schemas["RunSummary"] }) {
   return (
     <tr>
       <td>
-        <StateBadge state={run.state} />
+        <RunBadge run={run} />
       </td>
       <td className="main">
-        <Link className="row-link" to={runPage(run.run_id)}>
-          {run.flow}
-        </Link>
+        <p className="ellipsis" title={run.flow}>
+          <Link className="row-link" to={runPage(run.run_id)}>
+            {run.flow}
+          </Link>
+        </p>
         <p className="muted ellipsis">
           {run.state === "failed" && run.error ? (
             `${run.error.type}: ${run.error.message}`
@@ -42,8 +53,15 @@ function RunRow({ run }: { run: Schemas["RunSummary"] }) {
           )}
         </p>
       </td>
-      <td className="muted">{run.rerun_of ? "Rerun" : humanize(run.trigger)}</td>
-      <td>
+      <td className="muted brief">
+        <p>{run.rerun_of ? "Rerun" : humanize(run.trigger)}</p>
+        {run.started_by && (
+          <p className="ellipsis" title={run.started_by}>
+            by {run.started_by}
+          </p>
+        )}
+      </td>
+      <td className="brief ellipsis" data-label="Deployment" title={run.environment ?? ""}>
         {run.environment ? (
           <span className="badge">{[run.environment, run.version].filter(Boolean).join(" · ")}</span>
         ) : (
@@ -53,8 +71,8 @@ function RunRow({ run }: { run: Schemas["RunSummary"] }) {
       <td className="muted">
         <Ago moment={run.created_at} />
       </td>
-      <td className="muted">
-        <Duration of={run} />
+      <td className="muted" data-label={run.started_at && !run.interrupted ? "Took" : undefined}>
+        <Duration of={asItStands(run)} />
       </td>
     </tr>
   );
@@ -63,24 +81,38 @@ function RunRow({ run }: { run: Schemas["RunSummary"] }) {
 export function RunsPage() {
   const [search, setSearch] = useSearchParams();
   const filters = Object.fromEntries(search);
-  const { page: pageText, hours, flow, state, trigger, environment } = filters;
+  const { page: pageText, hours, flow, state, trigger, environment, id, from, to } = filters;
   const page = Math.max(0, Math.floor(Number(pageText)) || 0);
   const flows = useQuery(flowsQuery).data?.items ?? [];
   const runs = useQuery({
     queryKey: ["runs", filters],
     queryFn() {
       const since =
-        Number(hours) > 0 ? new Date(Date.now() - Number(hours) * 3_600_000).toISOString() : undefined;
+        Number(hours) > 0 ? new Date(Date.now() - Number(hours) * 3_600_000).toJSON() : midnight(from, 0);
+      const wanted = { run_id: id?.trim(), flow, state, trigger, environment, since, until: midnight(to, 1) };
       return api("get", "/runs", {
-        query: { flow, state, trigger, environment, since, limit: PAGE_SIZE, offset: page * PAGE_SIZE },
+        query: { ...wanted, limit: PAGE_SIZE, offset: page * PAGE_SIZE },
       });
     },
     refetchInterval: 2000,
     placeholderData: keepPreviousData,
   });
 
-  const change = (name: string, value: string) =>
-    setSearch(Object.entries({ ...filters, page: "", [name]: value }).filter(([, kept]) => kept !== ""));
+  const [typedId, setTypedId] = useState(id ?? "");
+  const change = (name: string, value: string) => {
+    const changed = { ...filters, ...(name === "hours" && { from: "", to: "" }), page: "", [name]: value };
+    const isTyped = ["id", "from", "to"].includes(name);
+    setSearch(
+      Object.entries(changed).filter(([, kept]) => kept !== ""),
+      { replace: isTyped },
+    );
+  };
+  const day = (name: string, label: string) => (
+    <label className="row muted">
+      {label}
+      <input type="date" defaultValue={filters[name]} onChange={({ target }) => change(name, target.value)} />
+    </label>
+  );
   const filter = (
     name: string,
     label: string,
@@ -103,7 +135,16 @@ export function RunsPage() {
         <Empty
           icon={SearchX}
           title="No run matches"
-          actions={<Button onClick={() => setSearch({})}>Clear the filters</Button>}
+          actions={
+            <Button
+              onClick={() => {
+                setTypedId("");
+                setSearch({});
+              }}
+            >
+              Clear the filters
+            </Button>
+          }
         >
           There are no runs of this kind.
         </Empty>
@@ -155,6 +196,14 @@ export function RunsPage() {
   return (
     <Page title="Runs" about="Every run in this store, newest first.">
       <div className="filters">
+        <SearchInput
+          label="Run id"
+          value={typedId}
+          onChange={(typed) => {
+            setTypedId(typed);
+            change("id", typed);
+          }}
+        />
         {filter(
           "flow",
           "Flow",
@@ -165,6 +214,8 @@ export function RunsPage() {
         {filter("trigger", "Trigger", "Any trigger", worded(TRIGGERS))}
         {environments.length > 0 && filter("environment", "Environment", "Any environment", environments)}
         {filter("hours", "Period", "Any time", PERIODS)}
+        {hours === "dates" && day("from", "From")}
+        {hours === "dates" && day("to", "To")}
       </div>
       <Loaded query={runs}>{draw}</Loaded>
     </Page>

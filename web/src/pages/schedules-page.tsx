@@ -5,16 +5,18 @@ import { CalendarClock, Rewind } from "lucide-react";
 import { useState } from "react";
 import { Link, useNavigate } from "react-router";
 import { api, type Schemas } from "@/api/client";
-import { flowsQuery, queryClient } from "@/api/queries";
-import { useRole } from "@/api/session";
+import { queryClient } from "@/api/queries";
+import { useOutage, useRefusal } from "@/api/session";
 import { Button } from "@/components/ui/button";
 import { Dialog } from "@/components/ui/dialog";
 import { Empty, Loaded } from "@/components/ui/feedback";
-import { CopyButton, Switch, TextField } from "@/components/ui/form";
+import { Switch, TextField } from "@/components/ui/form";
 import { ListTable, Page } from "@/components/ui/page";
 import { Ago } from "@/components/ui/time";
 import { plural } from "@/lib/format";
-import { flowPage, runsPage } from "@/lib/routes";
+import { runsPage } from "@/lib/routes";
+import { EventTriggers, eventTriggersQuery } from "./event-triggers";
+import { TriggerMenu, TriggerOwner } from "./trigger-cells";
 
 type Schedule = Schemas["Schedule"];
 
@@ -38,13 +40,16 @@ function BackfillDialog({ schedule, onClose }: { schedule: Schedule; onClose: ()
     meta: { showsError: true },
     onSuccess: () => navigate(runsPage(schedule.flow)),
   });
+  const isRefused = preview.error?.message.startsWith("`start`");
   const missing = preview.data?.items.filter((tick) => tick.created).length ?? 0;
   return (
     <Dialog
       title={`Backfill ${schedule.flow}`}
       description={`Start a run for each past tick in a range that has none. Times are in ${schedule.timezone}.`}
       onClose={onClose}
-      error={fire.error ?? preview.error}
+      error={
+        fire.error ?? (isRefused ? new Error("From must lie in the past, and not after To.") : preview.error)
+      }
       action={{
         label: `Start ${plural(missing, "run")}`,
         run: fire.mutate,
@@ -69,7 +74,7 @@ function BackfillDialog({ schedule, onClose }: { schedule: Schedule; onClose: ()
 function ScheduleRow({ schedule }: { schedule: Schedule }) {
   const { id, flow, cron, timezone, paused, last_tick, next_ticks } = schedule;
   const [backfilling, setBackfilling] = useState(false);
-  const [canEdit, canRun] = [useRole("editor"), useRole("runner")];
+  const [editRefusal, runRefusal, outage] = [useRefusal("editor"), useRefusal("runner"), useOutage()];
   const wording = useQuery({
     queryKey: ["cron", cron, timezone],
     queryFn: () => api("get", "/schedules/preview", { query: { cron, timezone } }),
@@ -82,65 +87,40 @@ function ScheduleRow({ schedule }: { schedule: Schedule }) {
   return (
     <tr>
       <td>
-        <fieldset disabled={!canEdit}>
+        <fieldset disabled={Boolean(editRefusal)} title={editRefusal || undefined}>
           <Switch label={`Schedule of ${flow} is on`} checked={!paused} onChange={() => toggle.mutate()} />
         </fieldset>
       </td>
-      <td>
-        <Link className="strong" to={flowPage(flow)}>
-          {flow}
-        </Link>
-        <p className="muted">
-          {schedule.environment} · version {schedule.version}
-        </p>
-      </td>
+      <TriggerOwner of={schedule} />
       <td className="main">
         <p className="ellipsis">{wording.data?.description ?? cron}</p>
-        <p className="muted">
+        <p className="muted ellipsis">
           <span className="mono">{cron}</span> · {timezone}
         </p>
       </td>
-      <td className="muted">{last_tick ? <Ago moment={last_tick} /> : "Never"}</td>
-      <td>
-        {paused ? <span className="badge">Paused</span> : next_ticks[0] && <Ago moment={next_ticks[0]} />}
+      <td className="muted" data-label="Last">
+        {last_tick ? <Ago moment={last_tick} /> : "Never"}
+      </td>
+      <td data-label="Next">
+        {paused || outage ? (
+          <span className="badge">{paused ? "Paused" : "Not known"}</span>
+        ) : (
+          next_ticks[0] && <Ago moment={next_ticks[0]} />
+        )}
       </td>
       <td className="actions">
-        {canRun && (
-          <Button small icon={Rewind} onClick={() => setBackfilling(true)}>
-            Backfill
-          </Button>
-        )}
+        <Button
+          small
+          icon={Rewind}
+          disabledBecause={runRefusal || (!schedule.version && "This server does not have the flow's code.")}
+          onClick={() => setBackfilling(true)}
+        >
+          Backfill
+        </Button>
+        <TriggerMenu of={schedule} />
         {backfilling && <BackfillDialog schedule={schedule} onClose={() => setBackfilling(false)} />}
       </td>
     </tr>
-  );
-}
-
-function Webhooks() {
-  const flows = useQuery(flowsQuery).data?.items ?? [];
-  const hooks = flows.flatMap(({ name, webhooks }) =>
-    webhooks.map((path) => ({ name, url: new URL(`..${path}`, location.href).href })),
-  );
-  if (hooks.length === 0) return null;
-  return (
-    <>
-      <h2>Webhooks</h2>
-      <ListTable columns={["Flow", "Address for a signed POST", "Actions"]}>
-        {hooks.map(({ name, url }) => (
-          <tr key={url}>
-            <td>
-              <Link className="strong" to={flowPage(name)}>
-                {name}
-              </Link>
-            </td>
-            <td className="main mono muted ellipsis">{url}</td>
-            <td className="actions">
-              <CopyButton label="Copy the address" text={url} />
-            </td>
-          </tr>
-        ))}
-      </ListTable>
-    </>
   );
 }
 
@@ -150,22 +130,25 @@ export function SchedulesPage() {
     queryFn: () => api("get", "/schedules"),
     refetchInterval: 10_000,
   });
+  const events = useQuery(eventTriggersQuery).data?.items ?? [];
   return (
     <Page title="Schedules" about="What starts the deployed flows.">
       <Loaded query={schedules}>
         {({ items }) =>
           items.length === 0 ? (
-            <Empty
-              icon={CalendarClock}
-              title="Nothing is scheduled"
-              actions={
-                <Link className="button plain" to="/flows">
-                  Choose a flow
-                </Link>
-              }
-            >
-              Add a schedule under Triggers in a flow's settings, then deploy the flow.
-            </Empty>
+            events.length === 0 && (
+              <Empty
+                icon={CalendarClock}
+                title="Nothing is scheduled"
+                actions={
+                  <Link className="button plain" to="/flows">
+                    Choose a flow
+                  </Link>
+                }
+              >
+                Add a schedule under Triggers in a flow's settings, then deploy the flow.
+              </Empty>
+            )
           ) : (
             <ListTable columns={["On", "Flow", "When", "Last tick", "Next tick", "Actions"]}>
               {items.map((schedule) => (
@@ -175,7 +158,7 @@ export function SchedulesPage() {
           )
         }
       </Loaded>
-      <Webhooks />
+      <EventTriggers triggers={events} />
     </Page>
   );
 }

@@ -4,7 +4,7 @@ import { useQuery } from "@tanstack/react-query";
 import { ArrowLeft, CircleDashed, Pencil, RotateCcw, X } from "lucide-react";
 import { useState } from "react";
 import { Link } from "react-router";
-import { api, hasStatus, type Schemas } from "@/api/client";
+import { hasStatus, type Schemas } from "@/api/client";
 import { TASK } from "@/components/flow-builder/document/node-definitions";
 import type { GraphNode } from "@/components/flow-builder/document/types";
 import { NodeIcon } from "@/components/flow-builder/library/node-icon";
@@ -20,7 +20,7 @@ import { flowPage } from "@/lib/routes";
 import { Logs } from "./logs";
 import { RecordList } from "./record-list";
 import { formatUsage } from "./run-overview";
-import { type Run, useIsServed } from "./run-queries";
+import { nodeQuery, type Run, shownRecord, useHasFile } from "./run-queries";
 import { Values } from "./values";
 
 type Details = Schemas["NodeDetails"];
@@ -56,9 +56,11 @@ function Attempts({ history }: { history: Details["history"] }) {
   );
 }
 
-function Data({ runId, details }: { runId: string; details: Details }) {
-  const { path, error, reason, usage } = details;
+function Data({ run, details }: { run: Run; details: Details }) {
+  const { path, error, reason, usage, answered_by } = details;
+  const [runId, shown] = [run.run_id, shownRecord(details, run)];
   const notes = [
+    answered_by && `by ${answered_by}`,
     details.attempts > 1 && plural(details.attempts, "attempt"),
     formatUsage(usage) && `tokens ${formatUsage(usage)}`,
   ];
@@ -66,8 +68,8 @@ function Data({ runId, details }: { runId: string; details: Details }) {
     <div className="sections">
       <div className="stack lead">
         <div className="row muted">
-          <StateBadge state={details.state} />
-          {details.reused ? <span className="badge accent">Reused</span> : <Duration of={details} />}
+          <StateBadge state={shown.state} />
+          {details.reused ? <span className="badge accent">Reused</span> : <Duration of={shown} />}
           {notes.filter(Boolean).map((note) => ` · ${note}`)}
         </div>
         {reason && <p className="help">{/\s/.test(reason) ? reason : humanize(reason)}</p>}
@@ -87,12 +89,10 @@ function Data({ runId, details }: { runId: string; details: Details }) {
   );
 }
 
-function Execution({ runId, path }: { runId: string; path: string }) {
+function Execution({ run, path }: { run: Run; path: string }) {
+  const runId = run.run_id;
   const [tab, setTab] = useState("Data");
-  const query = useQuery({
-    queryKey: ["run", runId, "node", path],
-    queryFn: () => api("get", "/runs/{run_id}/node", { path: { run_id: runId }, query: { path } }),
-  });
+  const query = useQuery(nodeQuery(runId, path));
   if (hasStatus(query.error, 404)) {
     return (
       <Empty icon={CircleDashed} title="Not reached">
@@ -108,9 +108,9 @@ function Execution({ runId, path }: { runId: string; path: string }) {
           value={tab}
           onChange={setTab}
           tabs={{
-            Data: <Data runId={runId} details={details} />,
+            Data: <Data run={run} details={details} />,
             Attempts: <Attempts history={details.history} />,
-            Log: <Logs runId={runId} path={path} />,
+            Log: <Logs run={run} path={path} />,
           }}
         />
       )}
@@ -137,8 +137,8 @@ function Items({ run, node, stem, selected, onPick }: ItemsProps) {
   const [state, setState] = useState("");
   const [typed, setTyped] = useState("");
   const key = useDebounced(typed.trim(), 200);
-  const { total = 0, counts = {} } = run.nodes[node] ?? {};
-  const states = Object.entries(counts).map(
+  const { total = 0, counts = {}, decisions = {} } = run.nodes[node] ?? {};
+  const states = Object.entries({ ...counts, ...decisions }).map(
     ([name, count]) => [name, `${humanize(name)} (${formatCount(count)})`] as const,
   );
   return (
@@ -155,16 +155,18 @@ function Items({ run, node, stem, selected, onPick }: ItemsProps) {
       <RecordList
         key={`${state} ${key}`}
         label="Items"
-        runId={run.run_id}
+        run={run}
         filter={{ node, state, prefix: key && stem + key }}
         selected={selected}
-        onPick={({ path }) => onPick(path)}
+        onPick={onPick}
       >
         {(record) => (
           <>
             <StateIcon state={record.state} />
             <span className="record-path">{record.path}</span>
-            <span className="record-time">{record.reused ? "reused" : <Duration of={record} />}</span>
+            <span className="record-time">
+              {record.decision ?? (record.reused ? "reused" : <Duration of={record} />)}
+            </span>
           </>
         )}
       </RecordList>
@@ -190,29 +192,37 @@ export function NodeResults({ run, nodes, path, onPick }: NodeResultsProps) {
     nodes.get(at)?.container === "loop" || nodes.get(at)?.spec.for_each !== undefined;
   const stem = itemStem(name, iterating);
   const hasItems = stem !== "[" && !(nodes.get(name)?.container === "loop" && stem === `${name}[`);
-  const isItem = path !== name;
+  // A map that is in no loop has one execution of its own, beside those of its items.
+  const hasExecution = path !== name || !hasItems || stem === `${name}[`;
+  const whole = path.endsWith("]") && path.slice(0, path.lastIndexOf("["));
   return (
     <>
       {hasItems && (
-        <div className={isItem ? "items short" : "items"}>
+        <div className={hasExecution ? "items short" : "items"}>
           <Items key={name} run={run} node={name} stem={stem} selected={path} onPick={onPick} />
         </div>
       )}
-      {(isItem || !hasItems) && <Execution runId={run.run_id} path={path} />}
+      {whole && whole !== name && (
+        <button type="button" className="link whole" onClick={() => onPick(whole)}>
+          The result of all of {whole}
+        </button>
+      )}
+      {hasExecution && <Execution run={run} path={path} />}
     </>
   );
 }
 
 interface NodeInspectorProps extends NodeResultsProps {
   onClose: () => void;
-  onRerun?: (path: string) => void;
+  onRerun: (path: string) => void;
+  rerunRefusal: string | false;
 }
 
-export function NodeInspector({ onClose, onRerun, ...results }: NodeInspectorProps) {
+export function NodeInspector({ onClose, onRerun, rerunRefusal, ...results }: NodeInspectorProps) {
   const { run, nodes, path, onPick } = results;
   const name = withoutIndexes(path);
   const node = nodes.get(name);
-  const isServed = useIsServed(run);
+  const hasFile = useHasFile(run);
   return (
     <aside className="panel" aria-label="Node in this run">
       <header className="panel-head">
@@ -229,16 +239,14 @@ export function NodeInspector({ onClose, onRerun, ...results }: NodeInspectorPro
       </header>
       <NodeResults {...results} />
       <footer className="panel-foot">
-        {isServed && (
+        {hasFile && (
           <Link className="button plain small" to={flowPage(run.flow, name)}>
             <Pencil /> Open in designer
           </Link>
         )}
-        {onRerun && (
-          <Button small icon={RotateCcw} onClick={() => onRerun(name)}>
-            Rerun from here
-          </Button>
-        )}
+        <Button small icon={RotateCcw} disabledBecause={rerunRefusal} onClick={() => onRerun(path)}>
+          Rerun from here
+        </Button>
       </footer>
     </aside>
   );

@@ -3,24 +3,29 @@
 import { useQueries, useQuery } from "@tanstack/react-query";
 import { useVirtualizer } from "@tanstack/react-virtual";
 import { type ReactNode, useRef } from "react";
-import type { Schemas } from "@/api/client";
 import { ErrorNotice, Loading } from "@/components/ui/feedback";
-import { PAGE_SIZE, type RecordFilter, recordsQuery } from "./run-queries";
-
-export type NodeRecord = Schemas["NodeRecord"];
+import {
+  PAGE_SIZE,
+  type RecordFilter,
+  type Run,
+  recordsQuery,
+  type ShownRecord,
+  shownRecord,
+} from "./run-queries";
 
 const ROW_HEIGHT = 34;
 
 interface RecordListProps {
   label: string;
-  runId: string;
+  run: Run;
   filter: RecordFilter;
   selected?: string;
-  onPick: (record: NodeRecord) => void;
-  children: (record: NodeRecord) => ReactNode;
+  onPick: (path: string) => void;
+  children: (record: ShownRecord) => ReactNode;
 }
 
-export function RecordList({ label, runId, filter, selected, onPick, children }: RecordListProps) {
+export function RecordList({ label, run, filter, selected, onPick, children }: RecordListProps) {
+  const runId = run.run_id;
   const scroller = useRef<HTMLElement>(null);
   const first = useQuery(recordsQuery(runId, filter, 0));
   const virtualizer = useVirtualizer({
@@ -51,9 +56,9 @@ export function RecordList({ label, runId, filter, selected, onPick, children }:
               className="record"
               style={style}
               aria-current={record.path === selected}
-              onClick={() => onPick(record)}
+              onClick={() => onPick(record.path)}
             >
-              {children(record)}
+              {children(shownRecord(record, run))}
             </button>
           );
         })}

@@ -3,49 +3,60 @@
 import { ReactFlowProvider } from "@xyflow/react";
 import { ChevronRight, Pencil, RotateCcw, Square, StepForward } from "lucide-react";
 import { useCallback, useMemo, useState } from "react";
-import { Link } from "react-router";
-import { useRole } from "@/api/session";
+import { Link, useSearchParams } from "react-router";
+import { useRefusal } from "@/api/session";
 import { Canvas } from "@/components/flow-builder/canvas/canvas";
 import { placeNodes, storedPositions } from "@/components/flow-builder/canvas/layout";
 import { marksOfRun } from "@/components/flow-builder/canvas/serializer";
 import { readGraph } from "@/components/flow-builder/document/graph";
 import type { Catalogue } from "@/components/flow-builder/document/types";
 import type { Selection } from "@/components/flow-builder/editor/editor-store";
-import { Button, Hint } from "@/components/ui/button";
+import { Button } from "@/components/ui/button";
 import { Dialog } from "@/components/ui/dialog";
-import { Notice } from "@/components/ui/feedback";
-import { StateBadge } from "@/components/ui/state";
+import { asItStands, RunBadge } from "@/components/ui/state";
 import { Tabs } from "@/components/ui/tabs";
 import { Ago, Duration, isUnderWay } from "@/components/ui/time";
-import { formatCount } from "@/lib/format";
 import { useTitle } from "@/lib/hooks";
 import { formatJson, mapping, parseJson } from "@/lib/json";
 import { flowPage, runsPage } from "@/lib/routes";
+import { Banners } from "./banners";
 import { Logs } from "./logs";
 import { NodeInspector, withoutIndexes } from "./node-inspector";
 import { RerunDialog } from "./rerun-dialog";
 import { RunOverview } from "./run-overview";
-import { type Run, useIsServed, useRunAction } from "./run-queries";
+import { type Run, useHasFile, useRunAction } from "./run-queries";
 import { Timeline } from "./timeline";
-import { WaitingNotice } from "./waiting";
 
-const WAITS_SHOWN = 20;
+/** Why this run cannot be resumed or rerun from this page, if it cannot. */
+function useRestartRefusal(run: Run): string | false {
+  return (
+    useRefusal("runner") ||
+    (isUnderWay(run.state) && "The run has not ended yet.") ||
+    (!run.is_served &&
+      "This server does not have the flow's code. Use the command line where it was started.")
+  );
+}
 
 function Actions({ run, onRerun }: { run: Run; onRerun: () => void }) {
   const cancel = useRunAction(run.run_id, "cancel");
   const resume = useRunAction(run.run_id, "resume");
   const [confirming, setConfirming] = useState(false);
+  const [refusal, restartRefusal] = [useRefusal("runner"), useRestartRefusal(run)];
   const close = () => setConfirming(false);
   if (isUnderWay(run.state)) {
     return (
       <>
-        <Button icon={Square} onClick={() => setConfirming(true)}>
-          Cancel run
+        <Button
+          icon={Square}
+          disabledBecause={refusal || (run.is_stopping && "It has been told to stop.")}
+          onClick={() => setConfirming(true)}
+        >
+          {run.is_stopping ? "Stopping" : "Cancel run"}
         </Button>
         {confirming && (
           <Dialog
             title="Cancel this run?"
-            description="What is running is stopped. Finished results are kept, and the run can be resumed."
+            description="Nothing more starts, and what is running is stopped, though a Python function on a thread may go on until it returns. Finished results are kept, and the run can be resumed."
             onClose={close}
             action={{
               label: "Stop the run",
@@ -58,63 +69,35 @@ function Actions({ run, onRerun }: { run: Run; onRerun: () => void }) {
       </>
     );
   }
+  if (confirming) close();
   return (
     <>
       {run.state !== "completed" && (
-        <Hint text="Continue this same run, keeping what has finished">
-          <Button icon={StepForward} busy={resume.isPending} onClick={() => resume.mutate({})}>
-            Resume
-          </Button>
-        </Hint>
+        <Button
+          icon={StepForward}
+          hint="Continue this same run, keeping what has finished"
+          busy={resume.isPending}
+          disabledBecause={restartRefusal}
+          onClick={() => resume.mutate({})}
+        >
+          Resume
+        </Button>
       )}
-      <Button variant="primary" icon={RotateCcw} onClick={onRerun}>
+      <Button variant="primary" icon={RotateCcw} disabledBecause={restartRefusal} onClick={onRerun}>
         Rerun
       </Button>
     </>
   );
 }
 
-function Banners({ run, onPick }: { run: Run; onPick: (path: string) => void }) {
-  const { error, waiting } = run;
-  const failed = error?.node;
-  // One raise of the budget answers every node that it stopped.
-  const budget = waiting.find(({ kind }) => kind === "budget");
-  const waits = waiting.filter((wait) => wait.kind !== "budget" || wait === budget);
-  return (
-    <div className="banners">
-      {error && run.state === "failed" && (
-        <Notice
-          tone="error"
-          actions={
-            failed && (
-              <Button small onClick={() => onPick(failed)}>
-                Inspect
-              </Button>
-            )
-          }
-        >
-          <span className="clamped">
-            <strong>{failed ? `${failed} failed.` : "The run failed."}</strong> {error.type}: {error.message}
-          </span>
-        </Notice>
-      )}
-      {waits.slice(0, WAITS_SHOWN).map((wait) => (
-        <WaitingNotice key={wait.path} run={run} waiting={wait} onPick={onPick} />
-      ))}
-      {waits.length > WAITS_SHOWN && (
-        <Notice tone="warning">{formatCount(waits.length - WAITS_SHOWN)} more are waiting.</Notice>
-      )}
-    </div>
-  );
-}
-
 export function RunConsole({ run, catalogue }: { run: Run; catalogue: Catalogue }) {
   const [tab, setTab] = useState("Graph");
-  const [picked, setPicked] = useState<string>();
+  const [search] = useSearchParams();
+  const [picked, setPicked] = useState(search.get("node") ?? undefined);
   const [rerunFrom, setRerunFrom] = useState<string>();
-  const canRun = useRole("runner");
-  const isServed = useIsServed(run);
-  useTitle(`${run.flow} (${run.state})`);
+  const rerunRefusal = useRestartRefusal(run);
+  const hasFile = useHasFile(run);
+  useTitle(`${run.flow} (${asItStands(run).state})`);
 
   // By its text, so that a refresh of the run does not lay the graph out again.
   const recorded = useMemo(() => formatJson(run.document), [run.document]);
@@ -141,23 +124,23 @@ export function RunConsole({ run, catalogue }: { run: Run; catalogue: Catalogue 
         <nav className="crumbs" aria-label="Breadcrumb">
           <Link to={runsPage(run.flow)}>Runs</Link>
           <ChevronRight />
-          <h1>{run.flow}</h1>
+          <h1 title={run.flow}>{run.flow}</h1>
           <span role="status">
-            <StateBadge state={run.state} />
+            <RunBadge run={run} />
           </span>
           <span className="muted">
             <Ago moment={run.created_at} />
           </span>
           <span className="muted">
-            <Duration of={run} />
+            <Duration of={asItStands(run)} />
           </span>
         </nav>
-        {isServed && (
+        {hasFile && (
           <Link className="button plain" to={flowPage(run.flow)}>
             <Pencil /> Open flow
           </Link>
         )}
-        {canRun && <Actions run={run} onRerun={() => setRerunFrom("")} />}
+        <Actions run={run} onRerun={() => setRerunFrom("")} />
       </header>
       <div className="workspace">
         <div className="stage">
@@ -179,8 +162,8 @@ export function RunConsole({ run, catalogue }: { run: Run; catalogue: Catalogue 
                   />
                 </ReactFlowProvider>
               ),
-              Timeline: <Timeline run={run} selected={picked} onPick={({ path }) => setPicked(path)} />,
-              Logs: <Logs runId={run.run_id} />,
+              Timeline: <Timeline run={run} selected={picked} onPick={setPicked} />,
+              Logs: <Logs run={run} />,
             }}
           />
         </div>
@@ -191,7 +174,8 @@ export function RunConsole({ run, catalogue }: { run: Run; catalogue: Catalogue 
             path={picked}
             onPick={setPicked}
             onClose={() => setPicked(undefined)}
-            onRerun={canRun && !isUnderWay(run.state) ? setRerunFrom : undefined}
+            onRerun={setRerunFrom}
+            rerunRefusal={rerunRefusal}
           />
         ) : (
           <RunOverview run={run} />

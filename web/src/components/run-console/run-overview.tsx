@@ -3,6 +3,7 @@
 import { Link } from "react-router";
 import type { Schemas } from "@/api/client";
 import { CopyButton, Facts, Section } from "@/components/ui/form";
+import { Ago } from "@/components/ui/time";
 import { formatCount, formatMoment, humanize } from "@/lib/format";
 import { asText } from "@/lib/json";
 import { runPage } from "@/lib/routes";
@@ -10,9 +11,10 @@ import type { Run } from "./run-queries";
 import { Values } from "./values";
 
 /** Empty when no model was called. */
-export function formatUsage({ input_tokens, output_tokens }: Schemas["Usage"]): string {
+export function formatUsage({ input_tokens, output_tokens, cost_usd }: Schemas["Usage"]): string {
+  const cost = cost_usd ? `, $${cost_usd < 1 ? cost_usd.toPrecision(2) : cost_usd.toFixed(2)}` : "";
   return input_tokens + output_tokens > 0
-    ? `${formatCount(input_tokens)} in, ${formatCount(output_tokens)} out`
+    ? `${formatCount(input_tokens)} in, ${formatCount(output_tokens)} out${cost}`
     : "";
 }
 
@@ -49,6 +51,20 @@ export function RunOverview({ run }: { run: Run }) {
             />
           </Section>
         )}
+        {run.actions.length > 0 && (
+          <Section title="Who did what">
+            <ol className="run-actions">
+              {run.actions.toReversed().map(({ at, by, action, path }) => (
+                <li key={`${at} ${path}`}>
+                  <strong>{by}</strong> {action} {path ? <code>{path}</code> : "the run"}{" "}
+                  <span className="muted">
+                    <Ago moment={at} />
+                  </span>
+                </li>
+              ))}
+            </ol>
+          </Section>
+        )}
         <Section title="Details">
           <Facts
             facts={{
@@ -59,8 +75,11 @@ export function RunOverview({ run }: { run: Run }) {
                 </span>
               ),
               Trigger: humanize(run.trigger),
+              "Started by": run.started_by,
+              "Called by": run.called_by && <RunLink id={run.called_by} />,
               Environment: run.environment,
               Version: run.version,
+              "Deployed by": run.deployed_by,
               "Scheduled for": run.scheduled_at && formatMoment(run.scheduled_at),
               Started: run.started_at && formatMoment(run.started_at),
               Finished: run.finished_at && formatMoment(run.finished_at),

@@ -4,13 +4,15 @@ import { queryOptions, useMutation, useQuery } from "@tanstack/react-query";
 import { useEffect, useEffectEvent } from "react";
 import { api, apiUrl, type Schemas } from "@/api/client";
 import { flowsQuery, queryClient } from "@/api/queries";
+import { shellWord } from "@/components/ui/command";
+import type { State } from "@/components/ui/state";
 import { isUnderWay } from "@/components/ui/time";
 import type { Mapping } from "@/lib/json";
 
 export type Run = Schemas["RunDetails"];
 
 const REFRESH_GAP_MILLISECONDS = 250;
-const POLL_MILLISECONDS = 5000;
+const POLL_MILLISECONDS = 3000;
 
 function refreshRun(runId: string): Promise<void> {
   return queryClient.invalidateQueries({ queryKey: ["run", runId] });
@@ -23,15 +25,24 @@ export function runQuery(runId: string) {
   });
 }
 
-export function useRun(runId: string) {
-  const query = useQuery({
-    ...runQuery(runId),
-    // In case a proxy holds the stream back.
-    refetchInterval: ({ state }) =>
-      state.data !== undefined && isUnderWay(state.data.state) && POLL_MILLISECONDS,
+export function nodeQuery(runId: string, path: string) {
+  return queryOptions({
+    queryKey: ["run", runId, "node", path],
+    queryFn: () => api("get", "/runs/{run_id}/node", { path: { run_id: runId }, query: { path } }),
+    gcTime: 0,
   });
+}
+
+export function useRun(runId: string) {
+  // No event tells that its process has died or that it has been resumed, and a proxy may hold events back.
+  const query = useQuery({ ...runQuery(runId), refetchInterval: POLL_MILLISECONDS });
   const live = query.data !== undefined && isUnderWay(query.data.state);
   const lastEvent = useEffectEvent(() => query.data?.last_event_id);
+  const ending = query.data?.finished_at;
+
+  useEffect(() => {
+    if (ending) return () => void refreshRun(runId);
+  }, [runId, ending]);
 
   useEffect(() => {
     if (!live) return;
@@ -61,17 +72,36 @@ export function useRun(runId: string) {
 }
 
 /** False for a run that the command line or the API started from a flow outside the served folder. */
-export function useIsServed({ flow }: Run): boolean {
-  return useQuery(flowsQuery).data?.items.some(({ name }) => name === flow) ?? false;
+export function useHasFile({ flow }: Run): boolean {
+  return useQuery(flowsQuery).data?.items.some(({ name, file }) => name === flow && file) ?? false;
 }
 
-export function useRunAction(runId: string, action: "cancel" | "resume" | "signal") {
+export function useRunAction(
+  runId: string,
+  action: "cancel" | "resume" | "signal",
+  meta?: { showsError: boolean },
+) {
   return useMutation({
+    meta,
     mutationFn: (body: Mapping | undefined) =>
       api("post", `/runs/{run_id}/${action}`, { path: { run_id: runId }, body }),
-    onSettled: () => refreshRun(runId),
+    onSettled: () =>
+      Promise.all([refreshRun(runId), queryClient.invalidateQueries({ queryKey: ["approvals"] })]),
   });
 }
+
+export function resumeCommand(runId: string): string {
+  return `dagy resume ${shellWord(runId)}`;
+}
+
+/** A record as it should be told: an approval by its decision, and nothing as running in a dead process. */
+export function shownRecord<Record extends Schemas["NodeRecord"]>(record: Record, run: Run) {
+  const isCutShort = run.interrupted && record.state === "running";
+  const state: State = record.decision ?? (isCutShort ? "interrupted" : record.state);
+  return { ...record, state };
+}
+
+export type ShownRecord = ReturnType<typeof shownRecord<Schemas["NodeRecord"]>>;
 
 export interface RecordFilter {
   node?: string;

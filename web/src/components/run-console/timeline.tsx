@@ -4,17 +4,17 @@ import { StateIcon } from "@/components/ui/state";
 import { Duration, isUnderWay } from "@/components/ui/time";
 import { formatDuration } from "@/lib/format";
 import { useNow } from "@/lib/hooks";
-import { type NodeRecord, RecordList } from "./record-list";
+import { RecordList } from "./record-list";
 import type { Run } from "./run-queries";
 
 interface TimelineProps {
   run: Run;
   selected?: string;
-  onPick: (record: NodeRecord) => void;
+  onPick: (path: string) => void;
 }
 
 export function Timeline({ run, selected, onPick }: TimelineProps) {
-  const live = isUnderWay(run.state);
+  const live = isUnderWay(run.state) && !run.interrupted;
   const now = useNow(live ? 1000 : null);
   const start = Date.parse(run.started_at ?? run.created_at);
   const end = !live && run.finished_at ? Date.parse(run.finished_at) : now;
@@ -28,7 +28,7 @@ export function Timeline({ run, selected, onPick }: TimelineProps) {
           <span key={quarter}>{quarter === 0 ? "0" : formatDuration((span * quarter) / 4)}</span>
         ))}
       </div>
-      <RecordList label="Timeline" runId={run.run_id} filter={{}} selected={selected} onPick={onPick}>
+      <RecordList label="Timeline" run={run} filter={{}} selected={selected} onPick={onPick}>
         {(record) => (
           <>
             <StateIcon state={record.state} />

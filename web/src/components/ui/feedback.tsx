@@ -66,7 +66,7 @@ export function ErrorNotice({ error }: { error: Error }) {
   const details = error instanceof ApiError ? error.details : [];
   return (
     <Notice tone="error">
-      {error.message}
+      <Prose>{error.message}</Prose>
       {details.length > 0 && (
         <ul>
           {details.map((line, index) => (

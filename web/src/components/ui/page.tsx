@@ -26,21 +26,32 @@ export function Page({ title, about, actions, children }: PageProps) {
   );
 }
 
-export function ListTable({ columns, children }: { columns: string[]; children: ReactNode }) {
+export function ListTable({
+  title,
+  columns,
+  children,
+}: {
+  title?: string;
+  columns: string[];
+  children: ReactNode;
+}) {
   return (
-    <div className="card">
-      <table className="list">
-        <thead>
-          <tr>
-            {columns.map((column) => (
-              <th key={column}>
-                {column === "Actions" ? <span className="visually-hidden">{column}</span> : column}
-              </th>
-            ))}
-          </tr>
-        </thead>
-        <tbody>{children}</tbody>
-      </table>
-    </div>
+    <>
+      {title && <h2>{title}</h2>}
+      <div className="card">
+        <table className="list" aria-label={title}>
+          <thead>
+            <tr>
+              {columns.map((column) => (
+                <th key={column}>
+                  {column === "Actions" ? <span className="visually-hidden">{column}</span> : column}
+                </th>
+              ))}
+            </tr>
+          </thead>
+          <tbody>{children}</tbody>
+        </table>
+      </div>
+    </>
   );
 }

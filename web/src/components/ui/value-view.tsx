@@ -8,6 +8,7 @@ interface Table {
   types?: string[];
   rows: Mapping[];
   total: number;
+  total_columns?: number;
 }
 
 const CUT_LIST = /^… \(([\d,]+) items\)$/;
@@ -34,7 +35,7 @@ function Cell({ value }: { value: unknown }) {
   return <td className={isNumber(value) ? "number" : ""}>{asText(value)}</td>;
 }
 
-function TableView({ table: { columns, types, rows, total } }: { table: Table }) {
+function TableView({ table: { columns, types, rows, total, total_columns } }: { table: Table }) {
   return (
     <div className="value table">
       {/* biome-ignore lint/a11y/noNoninteractiveTabindex: a scrolling region must be reachable by keyboard */}
@@ -61,7 +62,11 @@ function TableView({ table: { columns, types, rows, total } }: { table: Table })
           </tbody>
         </table>
       </div>
-      <p className="value-note">{`${rows.length < total ? `First ${rows.length} of ` : ""}${plural(total, "row")}`}</p>
+      <p className="value-note">
+        {rows.length < total && `First ${rows.length} of `}
+        {plural(total, "row")}
+        {total_columns && `, first ${columns.length} of ${plural(total_columns, "column")}`}
+      </p>
     </div>
   );
 }

@@ -43,13 +43,21 @@ function Handles({ ports, connectable }: { ports: NodeView["ports"]; connectable
 }
 
 function Progress({ run }: { run: NonNullable<NodeView["run"]> }) {
-  if (run.total > 1) {
-    if (["failed", "timed_out", "waiting", "skipped"].includes(run.state) && run.counts[run.state]) {
-      return `${formatCount(run.counts[run.state] ?? 0)} ${run.state.replace("_", " ")}`;
-    }
-    return `${formatCount(run.counts.completed ?? 0)}/${formatCount(run.total)}`;
+  const { state, counts, decisions, total, planned } = run;
+  if (total > 1 || planned !== total) {
+    const notable = {
+      failed: (counts.failed ?? 0) + (counts.timed_out ?? 0),
+      waiting: state === "waiting" && counts.waiting,
+      skipped: state === "skipped" && counts.skipped,
+      rejected: decisions.rejected,
+    };
+    const [word, count] = Object.entries(notable).find(([, number]) => number) ?? [];
+    if (count && state !== "running") return `${formatCount(count)} ${word}`;
+    const done = formatCount((counts.completed ?? 0) + (counts.skipped ?? 0) + notable.failed);
+    return planned === null ? `${done} done` : `${done}/${formatCount(planned)}`;
   }
-  return run.reused > 0 ? "reused" : run.state === "skipped" ? "skipped" : <Duration of={run} />;
+  if (state === "skipped" || state === "rejected") return state;
+  return run.reused > 0 ? "reused" : decisions.approved ? "approved" : <Duration of={run} />;
 }
 
 function Heading({ data }: { data: NodeView }) {

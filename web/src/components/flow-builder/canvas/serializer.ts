@@ -6,6 +6,7 @@
 
 import { type Edge, type Node, Position } from "@xyflow/react";
 import type { Schemas } from "@/api/client";
+import type { State } from "@/components/ui/state";
 import { getIn, mapping, text } from "@/lib/json";
 import { moveNode, outermost, portKeys } from "../document/edits";
 import { bodyKeys, isWithin } from "../document/graph";
@@ -30,7 +31,7 @@ export const HANDLE_SIZE = 12;
 /** What is laid over a node: its worst problem in the designer, or its state in a run. */
 export interface Mark {
   problem?: Pick<Problem, "severity" | "cause">;
-  run?: Schemas["NodeTotals"];
+  run?: Omit<Schemas["NodeTotals"], "state"> & { state: State };
 }
 
 export type NodeView = Mark & {
@@ -49,14 +50,17 @@ export type NodeView = Mark & {
 export type CanvasNode = Node<Pick<NodeView, keyof NodeView>, "step" | "container">;
 export type CanvasEdge = Edge<{ caption: string; minor: boolean }, "link">;
 
-export function marksOfRun({ state, nodes }: Schemas["RunDetails"]): Map<string, Mark> {
-  // In a run that only waits, a container that is still open does no work.
-  const idle = (node: Schemas["NodeTotals"]) => state === "waiting" && node.state === "running";
+export function marksOfRun(run: Schemas["RunDetails"]): Map<string, Mark> {
+  const shownState = ({ state, counts, decisions, total }: Schemas["NodeTotals"]): State => {
+    if (state === "running" && run.interrupted) return "interrupted";
+    // In a run that only waits, a container that is still open does no work.
+    if (state === "running" && run.state === "waiting") return "waiting";
+    if (state !== "completed") return state;
+    if (counts.failed || counts.timed_out) return "failed";
+    return decisions.rejected === total ? "rejected" : state;
+  };
   return new Map(
-    Object.entries(nodes).map(([path, node]) => [
-      path,
-      { run: idle(node) ? { ...node, state: "waiting" } : node },
-    ]),
+    Object.entries(run.nodes).map(([path, node]) => [path, { run: { ...node, state: shownState(node) } }]),
   );
 }
 

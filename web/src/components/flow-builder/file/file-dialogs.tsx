@@ -4,13 +4,14 @@ import { useMutation, useQuery } from "@tanstack/react-query";
 import { Download } from "lucide-react";
 import { useState } from "react";
 import { useNavigate } from "react-router";
-import { api, apiText, hasStatus, type Schemas } from "@/api/client";
+import { api, apiFile, hasStatus, type Schemas } from "@/api/client";
 import { flowsQuery, queryClient } from "@/api/queries";
 import { useRole } from "@/api/session";
 import { CodeEditor } from "@/components/ui/code-editor";
 import { Dialog } from "@/components/ui/dialog";
 import { Loaded, Notice } from "@/components/ui/feedback";
 import { CopyButton, Select, TextField } from "@/components/ui/form";
+import { download } from "@/lib/download";
 import { flowPage } from "@/lib/routes";
 import type { FlowDocument, Problem } from "../document/types";
 import { ProblemText } from "../panels/validation-panel";
@@ -66,15 +67,6 @@ export function ImportDialog({ description, onImported, onClose }: ImportDialogP
   );
 }
 
-function download(filename: string, content: string): void {
-  const link = Object.assign(document.createElement("a"), {
-    download: filename,
-    href: URL.createObjectURL(new Blob([content])),
-  });
-  link.click();
-  URL.revokeObjectURL(link.href);
-}
-
 const FORMATS = { yaml: "YAML", json: "JSON", python: "Python" };
 type Format = keyof typeof FORMATS;
 
@@ -97,7 +89,10 @@ export function ExportDialog({ onClose }: { onClose: () => void }) {
     queryFn: async () =>
       canEdit
         ? await api("post", "/flows/export", { body: { ...(await draftOf(file)), to, flow: name } })
-        : { text: await apiText("/flows/{name}/export", { path: { name }, query: { to } }), notes: [] },
+        : {
+            text: await (await apiFile("/flows/{name}/export", { path: { name }, query: { to } })).text(),
+            notes: [],
+          },
     gcTime: 0,
   });
   const content = exported.data?.text ?? "";
