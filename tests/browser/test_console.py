@@ -1,8 +1,15 @@
-"""Watching and steering runs, and the pages for flows, schedules and secrets."""
+"""Watching and steering runs."""
 
+import re
+import subprocess
+import sys
+
+import pyarrow.parquet
 from playwright.sync_api import expect
+from python_calamine import CalamineWorkbook
 
-from tests.browser.designer import task
+from tests.browser.designer import centre, task
+from tests.support.server import eventually
 
 
 def test_a_live_run_is_cancelled_resumed_and_signalled(ui, server):
@@ -58,7 +65,7 @@ def test_the_items_of_a_long_loop_are_found_by_state_index_and_scrolling(ui, ser
     invert = {"call": "halving:invert", "inputs": {"n": "${{ item }}"}}
     loop = {"type": "loop", "for_each": list(range(450)), "keep_going": True, "nodes": {"invert": invert}}
     ui.run("long", {"each": loop})
-    ui.expect_run("Completed")
+    ui.expect_run("Completed, 1 failure")
     expect(ui.node("each/invert")).to_contain_text("1 failed")
     ui.select("each/invert")
     items = ui.page.get_by_role("region", name="Items")
@@ -76,7 +83,7 @@ def test_the_items_of_a_long_loop_are_found_by_state_index_and_scrolling(ui, ser
     items.get_by_role("button", name="each[9]/invert").click()
     expect(ui.panel.get_by_role("cell")).to_have_text(["9", "0.5"])
     with ui.page.expect_download() as download:
-        ui.page.get_by_role("link", name="Download output").click()
+        ui.menu("Download output", "JSON")
     assert "0.5" in download.value.path().read_text()
     ui.button("Enlarge output").click()
     expect(ui.dialog.get_by_role("cell")).to_have_text(["9", "0.5"])
@@ -87,80 +94,167 @@ def test_the_items_of_a_long_loop_are_found_by_state_index_and_scrolling(ui, ser
     expect(ui.panel.get_by_role("cell")).to_have_text(["3", "-0.25"])
 
 
-def test_a_schedule_is_set_deployed_paused_and_backfilled(ui, server):
-    ui.edit("yearly", {"nothing": {"type": "wait", "config": {"seconds": 0}}})
-    ui.button("Flow settings").click()
-    ui.button("Schedule").click()
-    ui.write("Cron", "0 6 1 1 *")
-    expect(ui.panel).to_contain_text("January")
-    ui.button("Deploy").click()
-    ui.confirm("Deploy")
-    expect(ui.dialog).to_have_count(0)
-
-    ui.page.get_by_role("link", name="Schedules").click()
-    ui.field("Schedule of yearly is on").click()
-    expect(ui.page.get_by_text("Paused")).to_be_visible()
-    ui.button("Backfill").click()
-    ui.field("From").fill("2020-01-01T00:00")
-    ui.field("To").fill("2021-06-01T00:00")
-    ui.confirm("Start 2 runs")
-
-    rows = ui.page.locator("tbody tr")
-    expect(rows.filter(has_text="Completed")).to_have_count(2)
-    ui.field("Trigger").select_option("backfill")
-    expect(rows).to_have_count(2)
-    ui.field("State").select_option("failed")
-    expect(ui.page.get_by_text("No run matches")).to_be_visible()
-
-    ui.open("yearly")
-    ui.button("Deploy").click()
-    ui.confirm("Stop")
-    expect(ui.button("Make live")).to_be_visible()
-    assert server.api.get("/schedules").json()["items"] == []
+def approvals(count):
+    ask = {"message": "Pay invoice ${{ item }}?"}
+    return {"gate": {"type": "approval", "for_each": list(range(count)), "config": ask}}
 
 
-def test_a_secret_is_stored_from_a_form_listed_by_name_and_deleted(ui, server):
-    ui.edit("keyed", {"chat": {"type": "llm_chat", "config": {"prompt": "Hello"}}})
-    ui.select("chat")
-    ui.button("New secret").click()
-    ui.field("Name").fill("MODEL_KEY")
-    ui.field("Value").fill("made-up-value")
-    ui.confirm("Store secret")
-    expect(ui.dialog).to_have_count(0)
-    assert ui.save()["nodes"]["chat"]["config"]["api_key"] == "${{ secrets.MODEL_KEY }}"
+def test_a_click_decides_the_request_that_was_seen_whoever_else_answers(ui, server):
+    colleague = server.client(server.api.ok("POST", "/tokens", {"role": "runner", "name": "bo"})["token"])
+    ui.run("invoices", approvals(22))
+    requests = ui.page.locator(".request")
+    first, second = (centre(ui.button("Approve").nth(number)) for number in range(2))
 
-    ui.go("/secrets")
-    ui.button("Delete MODEL_KEY").click()
-    assert "made-up-value" not in ui.page.content()
-    ui.confirm("Delete secret")
-    expect(ui.page.get_by_text("No secrets yet")).to_be_visible()
+    ui.page.mouse.click(*first)
+    expect(requests.nth(0)).to_contain_text("Approved by admin")
+    ui.page.mouse.click(*first)
+    colleague.ok("POST", f"/runs/{ui.run_id}/signal", {"node_path": "gate[1]", "value": {"approved": False}})
+    expect(requests.nth(1)).to_contain_text("Rejected by bo")
+    ui.page.mouse.click(*second)
 
-
-def test_a_flow_is_found_and_deleted(ui, server):
-    ui.store("unwanted", {"only": task()})
-    ui.go("/flows")
-    ui.field("Search flows").fill("unwant")
-    expect(ui.page.locator("tbody tr")).to_have_count(1)
-
-    ui.menu("More for unwanted", "Delete")
-    ui.confirm("Delete flow")
-
-    expect(ui.page.locator("tbody tr")).to_have_count(0)
-    assert not (server.folder / "unwanted.yaml").exists()
+    ui.button("Show more").click()
+    requests.filter(has_text="invoice 21?").get_by_role("button", name="Approve").dblclick()
+    expect(ui.panel.locator(".run-actions li")).to_contain_text(
+        ["admin approved gate[21]", "bo rejected gate[1]", "admin approved gate[0]"]
+    )
+    assert server.api.ok("GET", "/approvals", params={"run_id": ui.run_id})["total"] == 19
+    ui.select("gate")
+    ui.field("Items by state").select_option("rejected")
+    expect(ui.page.get_by_role("region", name="Items").get_by_role("button")).to_have_text(
+        ["gate[1]rejected"]
+    )
 
 
-def test_a_viewer_signs_in_by_token_and_can_only_look(ui, server):
-    ui.store("watched", {"only": task()})
-    token = server.token("viewer")
-    ui.page.context.clear_cookies()
-    ui.go("/flows/watched")
-    ui.field("Token").fill(token)
-    ui.button("Sign in").click()
+def test_a_map_shows_its_true_progress_its_own_result_and_reruns_one_item(ui, server):
+    server.write(
+        "slowly.py",
+        """
+        import pathlib, time
 
-    ui.select("only")
-    for name in ("Save", "Deploy", "Run", "Add Task", "Delete"):
-        expect(ui.button(name)).to_have_count(0)
-    ui.button("Dark theme").click()
-    ui.button("Sign out").click()
-    expect(ui.field("Token")).to_be_visible()
-    expect(ui.page.locator("html")).to_have_attribute("data-theme", "dark")
+        def step(n):
+            while n >= 10 and not pathlib.Path("map-goes-on").exists():
+                time.sleep(0.05)
+            return 1 / (n - 3)
+        """,
+    )
+    options = {"for_each": list(range(60)), "concurrency": 1, "keep_going": True}
+    ui.run("mapped", {"step": {"call": "slowly:step", "inputs": {"n": "${{ item }}"}} | options})
+    expect(ui.node("step")).to_contain_text("10/60")
+    (server.folder / "map-goes-on").touch()
+    ui.expect_run("Completed, 1 failure")
+    ui.expect_state("step", "failed")
+    ui.select("step")
+    expect(ui.panel.locator(".field", has_text="failed")).to_contain_text("ZeroDivisionError")
+
+    ui.page.get_by_role("region", name="Items").get_by_role("button", name="step[1]").click()
+    ui.button("Rerun from here").click()
+    expect(ui.dialog.get_by_role("listitem").filter(has_text="step[1]")).to_contain_text("Run")
+    expect(ui.dialog.get_by_role("listitem").filter(has_text="step[2]")).to_contain_text("Reuse")
+
+
+def test_a_killed_command_and_what_becomes_of_its_run_show_without_a_reload(ui, server, tmp_path):
+    flag, file = tmp_path / "go-on", tmp_path / "elsewhere.py"
+    file.write_text(
+        "import os, time, dagy\n"
+        f"@dagy.task\ndef slow():\n    while not os.path.exists({str(flag)!r}): time.sleep(0.05)\n"
+        "@dagy.flow\ndef elsewhere():\n    return dagy.node('approval')(input=slow())\n"
+    )
+    command = [sys.executable, "-P", "-m", "dagy", "run", str(file)]
+    with subprocess.Popen(command, env=server.env, cwd=tmp_path) as process:
+        try:
+            [run] = eventually(lambda: server.api.runs(flow="elsewhere"))
+            ui.go(f"/runs/{run['run_id']}")
+            ui.expect_state("slow", "running")
+        finally:
+            process.kill()
+    ui.expect_run("Interrupted")
+    expect(ui.page.locator(".banners code")).to_have_text(f"dagy resume {ui.run_id}")
+    ui.button("Cancel run").click()
+    ui.confirm("Stop the run")
+    ui.expect_run("Cancelled")
+    expect(ui.button("Resume")).to_have_accessible_description(re.compile("does not have the flow's code"))
+
+    flag.touch()
+    server.dagy("resume", ui.run_id)
+    ui.select("slow")
+    ui.tab("Attempts")
+    expect(ui.panel.locator(".badge")).to_have_text(["Interrupted", "Completed"])
+    ui.button("Approve").click()
+    expect(ui.page.locator(".banners")).to_contain_text("It is ready to go on")
+
+
+def test_a_wide_table_says_what_is_cut_and_downloads_unchanged_from_inside_a_file_sub_flow(ui, server):
+    server.write(
+        "wide.py",
+        "import pyarrow\ndef make():\n"
+        "    return pyarrow.table({f'c{n}': ['+47 555 0000'] for n in range(130)})",
+    )
+    ui.store("inner", {"make": {"call": "wide:make"}})
+    ui.run("outer", {"sub": {"type": "subflow", "config": {"path": "inner.yaml"}}})
+    ui.expect_run("Completed")
+    ui.select("sub/make")
+    expect(ui.panel.locator(".value-note")).to_have_text("1 row, first 100 of 130 columns")
+    files = {}
+    for form in ("Parquet", "Excel workbook"):
+        with ui.page.expect_download() as download:
+            ui.menu("Download output", form)
+        files[form] = download.value.path()
+    assert pyarrow.parquet.read_table(files["Parquet"])["c129"].to_pylist() == ["+47 555 0000"]
+    with files["Excel workbook"].open("rb") as workbook:
+        assert (
+            CalamineWorkbook.from_filelike(workbook).get_sheet_by_index(0).to_python()[1][129]
+            == "+47 555 0000"
+        )
+    ui.button("Enlarge output").click()
+    expect(ui.dialog.get_by_role("columnheader")).to_have_count(130)
+
+
+def test_a_log_is_followed_searched_and_downloaded(ui):
+    talker = task("for n in range(1200): print('line', n)")
+    ui.run("talkative", {"talk": talker, "gate": {"type": "approval", "after": ["talk"]}})
+    ui.tab("Logs")
+    expect(ui.page.get_by_role("log").get_by_text("line 1199")).to_be_in_viewport()
+    ui.field("Search the log").fill("LINE 77")
+    expect(ui.page.locator(".log-message").first).to_contain_text("line 77")
+    with ui.page.expect_download() as download:
+        ui.page.get_by_role("link", name="Download the log").click()
+    text = download.value.path().read_text()
+    assert "line 779" in text and "line 78" not in text
+
+
+def test_a_durable_run_is_drawn_as_its_calls_and_takes_a_message(ui, server):
+    server.write(
+        "greeting.py",
+        """
+        import dagy
+
+        @dagy.task
+        def post(address): return address.upper()
+
+        @dagy.durable
+        def mail(addresses): return post.map(addresses)
+
+        @dagy.durable
+        def greet():
+            letters = mail.submit(["Oslo", "Bergen"])
+            name = dagy.receive("name")
+            return dagy.confirm(f"Greet {name}?", input=letters.result())["approved"]
+        """,
+    )
+    run_id = server.api.start("greet")
+    ui.go(f"/runs/{run_id}")
+    calls = ui.page.get_by_role("region", name="Calls").locator(".record-path")
+    made = ['mail(addresses=["Oslo", "Bergen"])', 'post(address="Oslo")', 'post(address="Bergen")']
+    expect(calls).to_have_text([*made, 'receive(topic="name")'])
+    calls.nth(1).click()
+    expect(ui.panel.locator(".value").first).to_have_text("OSLO")
+
+    ui.button("Send a message").click()
+    ui.write("Value", "Ada")
+    ui.confirm("Send")
+    expect(calls.last).to_contain_text("Greet Ada?")
+    ui.button("Approve").click()
+    ui.expect_run("Completed")
+
+    again = server.api.ok("POST", f"/runs/{run_id}/rerun?wait=true")["run_id"]
+    assert f"reused  {made[0]}\nreused    {made[1]}\n" in server.dagy("show", again).stdout

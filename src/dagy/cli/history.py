@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
@@ -14,7 +15,7 @@ from dagy.cli.terminal import Terminal, cell
 from dagy.cli.values import brief, show_values
 from dagy.cli.wording import COLOURS, duration, local_time, run_state, shortened
 from dagy.engine.history import NodeHistory
-from dagy.engine.paths import address_of
+from dagy.engine.paths import AmbiguousPath, address_of, full_path
 from dagy.errors import DagyError
 from dagy.runs.views import LogLine
 from dagy.spec.problems import suggest
@@ -124,6 +125,8 @@ def _traces_within(report: Report, chosen: str) -> dict[str, NodeHistory]:
 
 def _show_node(terminal: Terminal, report: Report, chosen: str) -> None:
     histories = _traces_within(report, chosen)
+    with suppress(AmbiguousPath):  # Then they are all listed.
+        chosen = full_path(chosen, histories)
     if terminal.as_json:
         terminal.document({path: _node_document(report, past) for path, past in histories.items()})
         return

@@ -17,6 +17,7 @@ from dagy.engine.history import History, NodeHistory
 from dagy.engine.paths import address_of
 from dagy.nodes.execution import NodeState
 from dagy.nodes.prices import total_cost
+from dagy.runs.calls import call_arguments, call_name, call_tree
 from dagy.runs.views import node_histories, run_document
 from dagy.store.runs import RunRow, RunState
 from dagy.store.store import MEMORY, Store
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from rich.text import Text
 
 _MOST_ROWS = 40
+_MOST_CALLS = 1000
 _MOST_FAILURES = 3
 _MOST_WAITS = 5
 _LONGEST_TRACEBACK = 40
@@ -61,7 +63,10 @@ class Report:
     def show(self, *, in_full: bool = False) -> None:
         """`in_full` adds the quiet nodes of a large flow, and the outputs that a failed run did reach."""
         terminal = self._terminal
-        self._show_nodes(in_full)
+        if self._history.bodies:
+            self._show_calls(_MOST_CALLS if in_full else _MOST_ROWS)
+        else:
+            self._show_nodes(in_full)
         if self.run.outputs and (in_full or self.run.state is RunState.COMPLETED):
             terminal.say()
             show_values(terminal, self.viewed(self.run.outputs))
@@ -88,6 +93,22 @@ class Report:
         if hidden := len(groups) - len(shown):
             what = counted(hidden, "more node" if shown else "node")
             self._terminal.say((f"{what}: `{self._command('show')}` lists them", "dim"))
+
+    def _show_calls(self, most: int) -> None:
+        """The latest, since a long run's end is what its reader is after."""
+        history, calls = self._history, call_tree(self.histories)
+        if not history.detailed:
+            history = History(detailed=True).add(self._store.runs.read(self.run))
+        if len(calls) > most:
+            earlier = counted(len(calls) - most, "earlier call")
+            self._terminal.say((f"{earlier}: `{self._command('show', '--json')}` lists all", "dim"))
+        rows = []
+        for path, parent, depth in calls[-most:]:
+            given = call_arguments(history, path, self.codec.view) if path in history.nodes else {}
+            arguments = shortened(", ".join(f"{name}={value}" for name, value in given.items()), 80)
+            name = f"{'  ' * min(depth, 20)}{call_name(path, parent)}({arguments})"
+            rows.append(node_row(name, [self.histories[path]]))
+        self._terminal.columns(rows)
 
     def _show_failures(self) -> None:
         """The failure that failed the run, and others that are not its like."""
@@ -138,9 +159,12 @@ class Report:
             answers = {'{"approved": true}': "approve", '{"approved": false}': "reject"}
             for value, verb in (answers if wait.kind == "approval" else {'"any JSON"': "answer"}).items():
                 offers.append((self._command("signal", path, "--value", value), verb))
+        topics = [self.codec.view(wait.details) for _, wait in waits if wait.kind == "message"]
+        for topic in list(dict.fromkeys(topics))[:_MOST_WAITS]:
+            offers.append((self._command("send", topic, "--value", '"any JSON"'), "send the message"))
         if any(wait.kind == "budget" for _, wait in waits):
             offers.append((self._command("resume"), "after raising the flow's budget"))
-        elif self.run.state is RunState.WAITING and not asked:
+        elif self.run.state is RunState.WAITING and not offers:
             offers.append((self._command("resume"), "continue it here"))
         return offers
 
@@ -148,7 +172,7 @@ class Report:
         run, state = self.run, run_state(self.run)
         steps = [past for past in self.histories.values() if not past.is_container]
         reused = sum(past.reused for past in steps)
-        ran = sum(past.state is NodeState.COMPLETED for past in steps) - reused
+        ran = sum(past.state is NodeState.COMPLETED and not past.reused for past in steps)
         facts = [f"{ran:,} ran, {reused:,} reused"] if reused else []
         facts += spending(self._history.input_tokens + self._history.output_tokens, self._history.cost_usd)
         took = f" in {duration(run.ended_at - run.started_at)}" if run.ended_at and run.started_at else ""

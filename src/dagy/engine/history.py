@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import field
 from typing import Any
 
@@ -13,6 +13,7 @@ from dagy.nodes.execution import NodeState
 from dagy.nodes.prices import total_cost
 from dagy.store.journal import (
     BodyBegan,
+    BodyCalled,
     BodyEntry,
     BodyMarked,
     BodyUnwound,
@@ -100,6 +101,7 @@ class History:
     cost_usd: float | None = None
     bodies: dict[str, BodyHistory] = field(default_factory=dict)
     spenders: set[str] = field(default_factory=set)  # addresses of the nodes that have used tokens
+    arguments: dict[str, Mapping[str, bytes | None]] = field(default_factory=dict)  # only if detailed
     state_reads: dict[str, bytes | None] = field(default_factory=dict)
     state_writes: dict[str, StateWritten] = field(default_factory=dict)
     entries: int = 0
@@ -149,6 +151,8 @@ class History:
             body.code, body.calls = entry.code, set()
         elif isinstance(entry, BodyMarked):
             body.marks[entry.mark] = self.entries, entry.due
+        elif isinstance(entry, BodyCalled) and self.detailed:
+            self.arguments[entry.call] = entry.arguments
         elif isinstance(entry, BodyUnwound):
             body.calls.difference_update(entry.off_course)
             for path in self.nodes.keys() & entry.uncaught:

@@ -253,6 +253,19 @@ class BodyMarked(BodyEntry, kinds="mark"):
         return _new(cls, ("mark", path, attempt, at, (mark, due)))
 
 
+class BodyCalled(BodyEntry, kinds="called"):
+    """Arguments to show for a flow or a reused call, which have no inputs. A long one is None."""
+
+    __slots__ = ()
+    call: str = _detail(0)
+    arguments: Mapping[str, bytes | None] = _detail(1)
+
+    def __new__(
+        cls, path: str, attempt: int, at: float, call: str, arguments: Mapping[str, bytes | None]
+    ) -> Self:
+        return _new(cls, ("called", path, attempt, at, (call, arguments)))
+
+
 class BodyUnwound(BodyEntry, kinds="unwound"):
     """It ended by a failure or a cancel."""
 

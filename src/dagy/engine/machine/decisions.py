@@ -104,6 +104,9 @@ class Decisions:
                 begun.setdefault(loop, set()).add(name)
         return begun
 
+    def is_recorded(self, path: str) -> bool:
+        return path in self._past
+
     # Events.
 
     def began(self, job: Job, inputs: dict[str, Any], key: bytes) -> None:

@@ -23,9 +23,11 @@ from dagy.engine.machine.messages import (
 from dagy.engine.machine.scopes import SKIPPED, Container, Job, Scope
 from dagy.engine.plan.model import MOST_BODIES, DurableBody
 from dagy.executors.protocol import Done, Failed
-from dagy.store.journal import BodyMarked, BodyUnwound
+from dagy.store.journal import BodyCalled, BodyMarked, BodyUnwound
+from dagy.values.codec import has_blobs
 
 _CLEAN_UP_SECONDS = 30
+_LONGEST_NOTED_BYTES = 256
 
 
 class _Stage(Enum):
@@ -118,7 +120,18 @@ class Durable(Container):
         scope = self._latest[call.path] = Scope(call.block, call.path, call.variables, self)
         scope.shielded, scope.is_renewed = call.is_clean_up, scope.is_renewed or call.is_renewed
         self._open[scope] = True
+        if self._decisions.is_rerun or call.block.nodes[0].body is not None:
+            self._note_arguments(call)
         self._decisions.open(scope)
+
+    def _note_arguments(self, call: Called) -> None:
+        decisions, job = self._decisions, self.job
+        if not decisions.is_recorded(call.path):
+            short = {
+                name: value if len(value) <= _LONGEST_NOTED_BYTES and not has_blobs(value) else None
+                for name, value in zip(call.ports, call.variables.values(), strict=True)
+            }
+            decisions.commands.append(BodyCalled(job.path, job.attempt, decisions.now, call.path, short))
 
     def _withdraw(self, path: str) -> None:
         self._queued.pop(path, None)

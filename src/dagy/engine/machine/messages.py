@@ -134,6 +134,7 @@ class Called(BodyEvent):
     path: str
     block: Block
     variables: dict[str, bytes]
+    ports: Sequence[str]  # the argument that each variable is
     is_clean_up: bool = False  # made after the body was interrupted
     is_renewed: bool = False  # made after the end of the call that this rerun's `--from` names
 

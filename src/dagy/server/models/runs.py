@@ -171,6 +171,8 @@ class RunDetails(RunSummary):
     waiting: list[Waiting]
     nodes: dict[str, NodeTotals]
     last_event_id: int
+    is_durable: bool = Field(description="Its flow is a durable one, and `document` has no graph.")
+    has_calls: bool = Field(description="It is durable, or has reached a durable flow.")
     deployed_by: str | None
     actions: list[RunAction] = Field(description="The latest 1,000, oldest first.")
     is_served: bool = Field(description="Whether this server has the code to carry it on.")
@@ -189,6 +191,12 @@ class NodeRecord(NodeOutcome):
     started_at: datetime | None
     finished_at: datetime | None
     usage: Usage
+
+
+class Call(NodeRecord):
+    name: str = Field(description="Without its digest, and without the calls around it.")
+    depth: int
+    arguments: dict[str, str] = Field(description="Each as one short line of JSON.")
 
 
 class Attempt(Answer):

@@ -6,7 +6,16 @@ from fastapi import APIRouter, Depends, Header, Query
 from starlette.responses import Response, StreamingResponse
 
 from dagy.server.models.common import Page
-from dagy.server.models.runs import Decision, Logs, NodeDetails, NodeRecord, NodeState, Preview, RunDetails
+from dagy.server.models.runs import (
+    Call,
+    Decision,
+    Logs,
+    NodeDetails,
+    NodeRecord,
+    NodeState,
+    Preview,
+    RunDetails,
+)
 from dagy.server.routes.dependencies import Limit, Offset, Server, Viewer
 from dagy.server.run_views import events as run_events
 from dagy.server.run_views.documents import Side
@@ -50,6 +59,12 @@ def list_run_nodes(
     offset: Offset = 0,
 ) -> Page[NodeRecord]:
     return server.views.records(run, node, prefix, state, limit, offset)
+
+
+@router.get("/calls")
+def list_run_calls(run: Run, server: Server, limit: Limit = 200, offset: Offset = 0) -> Page[Call]:
+    """A durable run's calls in their order, each followed by those that it made."""
+    return server.views.calls(run, limit, offset)
 
 
 @router.get("/node")

@@ -6,19 +6,21 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, Final, Literal
 
 from dagy.engine.history import History, NodeHistory
-from dagy.engine.paths import address_of
+from dagy.engine.paths import AmbiguousPath, address_of, full_path
 from dagy.engine.plan.definitions import recorded_flow
 from dagy.nodes.execution import NodeState
+from dagy.runs.calls import call_arguments, call_name, call_tree
 from dagy.runs.views import node_histories, run_document
 from dagy.server.errors import Refusal
 from dagy.server.limits import MAX_PAGE
 from dagy.server.models.common import Document, Page, moment
 from dagy.server.models.runs import (
     Attempt,
+    Call,
     NodeDetails,
     NodeRecord,
     RunAction,
@@ -48,6 +50,7 @@ class _Followed:
     lock: threading.Lock = field(default_factory=threading.Lock)
     by_address: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     indexed: int = 0  # how many of the history's paths `by_address` holds
+    calls: list[tuple[str, str | None, int]] = field(default_factory=list)  # made when it is asked for
 
 
 def summary(run: RunRow) -> RunSummary:
@@ -117,6 +120,8 @@ class RunViews:
                 waiting=[describe_wait(self._previews, run, path, past) for path, past in waits],
                 nodes={path: nodes.get(path) or before.of(path) for path in unmentioned} | nodes,
                 last_event_id=history.entries,
+                is_durable=spec.is_durable,
+                has_calls=spec.is_durable or bool(history.bodies),
                 deployed_by=next((version.created_by for version in versions), None),
                 actions=[RunAction(**action._asdict()) for action in store.runs.actions(run)[-MAX_PAGE:]],
                 is_served=self._is_served(run),
@@ -148,9 +153,28 @@ class RunViews:
             ]
             return Page(items=page, total=len(chosen))
 
+    def calls(self, run: RunRow, limit: int, offset: int) -> Page[Call]:
+        describer, view = _Describer(self._store, run), self._store.codec().view
+        whole = partial(restored, runs=self._store.runs, run=run)
+        with self._following(run) as followed:
+            history = followed.history
+            if len(followed.calls) != len(history.nodes):
+                followed.calls = call_tree(history.nodes)
+            page = [
+                Call(
+                    **describer.record(path, history.nodes[path]),
+                    name=call_name(path, parent),
+                    depth=depth,
+                    arguments=call_arguments(history, path, view, whole),
+                )
+                for path, parent, depth in followed.calls[offset : offset + limit]
+            ]
+            return Page(items=page, total=len(followed.calls))
+
     def node(self, run: RunRow, path: str) -> NodeDetails:
         with self._following(run) as followed:
-            past = _trace(followed.history, path)
+            path = _reached(followed.history, path)
+            past = followed.history.nodes[path]
             is_waiting = past.wait and past.state is NodeState.WAITING
             return NodeDetails.model_validate(
                 _Describer(self._store, run).record(path, past)
@@ -168,7 +192,7 @@ class RunViews:
             values = run.params if side == "input" else run.outputs
         else:
             with self._following(run) as followed:
-                past = _trace(followed.history, path)
+                past = followed.history.nodes[_reached(followed.history, path)]
                 values = dict((past.inputs if side == "input" else past.outputs) or {})
         if port not in values:
             raise Refusal(
@@ -188,10 +212,14 @@ class RunViews:
             yield followed
 
 
-def _trace(history: History, path: str) -> NodeHistory:
+def _reached(history: History, path: str) -> str:
+    try:
+        path = path if path in history.nodes else full_path(path, history.nodes)
+    except AmbiguousPath as error:
+        raise Refusal(422, str(error), field="path") from None
     if path not in history.nodes:
         raise Refusal(404, f"The run has not reached '{path}', or has no such node.", field="path")
-    return history.nodes[path]
+    return path
 
 
 def _is_due(run: RunRow) -> bool:

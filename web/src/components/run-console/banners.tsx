@@ -1,5 +1,6 @@
 /** What stands above a run: the requests that it makes of people, and why it is not going on. */
 
+import { useQuery } from "@tanstack/react-query";
 import { Clock, Coins } from "lucide-react";
 import { useMemo, useState } from "react";
 import type { Schemas } from "@/api/client";
@@ -15,7 +16,7 @@ import { formatCount, formatNames, plural } from "@/lib/format";
 import { mapping } from "@/lib/json";
 import { Request } from "./request";
 import { formatUsage } from "./run-overview";
-import { type Run, resumeCommand, useRunAction } from "./run-queries";
+import { type Run, recordPages, resumeCommand, useRunAction } from "./run-queries";
 import { useSteadyRows } from "./steady-rows";
 
 const REQUESTS_AT_ONCE = 20;
@@ -105,31 +106,37 @@ function Budget({ run, stopped }: { run: Run; stopped: string[] }) {
   );
 }
 
-function Failures({ run, onPick }: BannerProps) {
-  const { error, handled_failures } = run;
-  const inspect = (path: string | null | undefined) =>
-    path && (
-      <Button small onClick={() => onPick(path)}>
-        Inspect
-      </Button>
-    );
-  if (error && run.state === "failed") {
-    return (
-      <Notice tone="error" actions={inspect(error.node)}>
-        <span className="clamped">
-          <strong>{error.node ? `${error.node} failed.` : "The run failed."}</strong> {error.type}:{" "}
-          {error.message}
-        </span>
-      </Notice>
-    );
-  }
-  if (handled_failures === 0) return null;
-  const failed = Object.entries(run.nodes).flatMap(([path, { counts }]) =>
-    counts.failed || counts.timed_out ? [path] : [],
-  );
+function Inspect({ onClick }: { onClick: () => void }) {
   return (
-    <Notice tone="warning" actions={inspect(failed.at(-1))}>
-      The run went on after <strong>{plural(handled_failures, "failure")}</strong>, in {formatNames(failed)}.
+    <Button small onClick={onClick}>
+      Inspect
+    </Button>
+  );
+}
+
+function HandledFailures({ run, onPick }: BannerProps) {
+  const failed = Object.entries(run.nodes).filter(([, { counts }]) => counts.failed || counts.timed_out);
+  const state = failed.some(([, { counts }]) => counts.failed) ? "failed" : "timed_out";
+  const records = useQuery(recordPages(run.run_id, { state })(0)).data?.items;
+  const first = records?.find(({ path, error }) => error?.node === path);
+  return (
+    <Notice tone="warning" actions={first && <Inspect onClick={() => onPick(first.path)} />}>
+      The run went on after <strong>{plural(run.handled_failures, "failure")}</strong>, in{" "}
+      {formatNames(failed.map(([path]) => path))}.
+    </Notice>
+  );
+}
+
+function Failures({ run, onPick }: BannerProps) {
+  if (run.state === "completed" && run.handled_failures > 0)
+    return <HandledFailures run={run} onPick={onPick} />;
+  if (run.state !== "failed" || !run.error) return null;
+  const { node, type, message } = run.error;
+  return (
+    <Notice tone="error" actions={node && <Inspect onClick={() => onPick(node)} />}>
+      <span className="clamped">
+        <strong>{node ? `${node} failed.` : "The run failed."}</strong> {type}: {message}
+      </span>
     </Notice>
   );
 }

@@ -20,7 +20,7 @@ import { flowPage } from "@/lib/routes";
 import { Logs } from "./logs";
 import { RecordList } from "./record-list";
 import { formatUsage } from "./run-overview";
-import { nodeQuery, type Run, shownRecord, useHasFile } from "./run-queries";
+import { nodeQuery, type Run, recordPages, shownRecord, useHasFile } from "./run-queries";
 import { Values } from "./values";
 
 type Details = Schemas["NodeDetails"];
@@ -156,7 +156,7 @@ function Items({ run, node, stem, selected, onPick }: ItemsProps) {
         key={`${state} ${key}`}
         label="Items"
         run={run}
-        filter={{ node, state, prefix: key && stem + key }}
+        pageQuery={recordPages(run.run_id, { node, state, prefix: key && stem + key })}
         selected={selected}
         onPick={onPick}
       >
@@ -194,7 +194,7 @@ export function NodeResults({ run, nodes, path, onPick }: NodeResultsProps) {
   const hasItems = stem !== "[" && !(nodes.get(name)?.container === "loop" && stem === `${name}[`);
   // A map that is in no loop has one execution of its own, beside those of its items.
   const hasExecution = path !== name || !hasItems || stem === `${name}[`;
-  const whole = path.endsWith("]") && path.slice(0, path.lastIndexOf("["));
+  const whole = nodes.has(name) && path.endsWith("]") && path.slice(0, path.lastIndexOf("["));
   return (
     <>
       {hasItems && (
@@ -226,7 +226,7 @@ export function NodeInspector({ onClose, onRerun, rerunRefusal, ...results }: No
   return (
     <aside className="panel" aria-label="Node in this run">
       <header className="panel-head">
-        {path !== name ? (
+        {node && path !== name ? (
           <IconButton icon={ArrowLeft} label="All items" onClick={() => onPick(name)} />
         ) : (
           <NodeIcon of={node?.definition ?? TASK} />
@@ -239,7 +239,7 @@ export function NodeInspector({ onClose, onRerun, rerunRefusal, ...results }: No
       </header>
       <NodeResults {...results} />
       <footer className="panel-foot">
-        {hasFile && (
+        {hasFile && node && (
           <Link className="button plain small" to={flowPage(run.flow, name)}>
             <Pencil /> Open in designer
           </Link>

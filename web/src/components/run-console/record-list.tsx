@@ -3,31 +3,31 @@
 import { useQueries, useQuery } from "@tanstack/react-query";
 import { useVirtualizer } from "@tanstack/react-virtual";
 import { type ReactNode, useRef } from "react";
+import type { Schemas } from "@/api/client";
 import { ErrorNotice, Loading } from "@/components/ui/feedback";
-import {
-  PAGE_SIZE,
-  type RecordFilter,
-  type Run,
-  recordsQuery,
-  type ShownRecord,
-  shownRecord,
-} from "./run-queries";
+import { PAGE_SIZE, type PageQuery, type Run, type ShownRecord, shownRecord } from "./run-queries";
 
 const ROW_HEIGHT = 34;
 
-interface RecordListProps {
+interface RecordListProps<Record> {
   label: string;
   run: Run;
-  filter: RecordFilter;
+  pageQuery: (page: number) => PageQuery<Record>;
   selected?: string;
   onPick: (path: string) => void;
-  children: (record: ShownRecord) => ReactNode;
+  children: (record: ShownRecord<Record>) => ReactNode;
 }
 
-export function RecordList({ label, run, filter, selected, onPick, children }: RecordListProps) {
-  const runId = run.run_id;
+export function RecordList<Record extends Schemas["NodeRecord"]>({
+  label,
+  run,
+  pageQuery,
+  selected,
+  onPick,
+  children,
+}: RecordListProps<Record>) {
   const scroller = useRef<HTMLElement>(null);
-  const first = useQuery(recordsQuery(runId, filter, 0));
+  const first = useQuery(pageQuery(0));
   const virtualizer = useVirtualizer({
     count: first.data?.total ?? 0,
     getScrollElement: () => scroller.current,
@@ -37,7 +37,7 @@ export function RecordList({ label, run, filter, selected, onPick, children }: R
   const rows = virtualizer.getVirtualItems();
   const pageOf = (index: number) => Math.floor(index / PAGE_SIZE);
   const numbers = [...new Set(rows.map((row) => pageOf(row.index)))];
-  const pages = useQueries({ queries: numbers.map((page) => recordsQuery(runId, filter, page)) });
+  const pages = useQueries({ queries: numbers.map((page) => pageQuery(page)) });
   const error = [first, ...pages].find((page) => page.error && !page.data)?.error;
   return (
     <section className="records" ref={scroller} aria-label={label}>

@@ -45,13 +45,19 @@ function Decide({ runId, wait }: Asked) {
 }
 
 function SignalDialog({ runId, wait, onClose }: Asked & { onClose: () => void }) {
-  const signal = useRunAction(runId, "signal", { showsError: true });
+  const isMessage = wait.kind === "message";
+  const signal = useRunAction(runId, isMessage ? "messages" : "signal", { showsError: true });
   const [value, setValue] = useState<unknown>();
-  const send = () => signal.mutate({ node_path: wait.path, value: value ?? null }, { onSuccess: onClose });
+  const address = isMessage ? { topic: wait.input } : { node_path: wait.path };
+  const send = () => signal.mutate({ ...address, value: value ?? null }, { onSuccess: onClose });
   return (
     <Dialog
-      title={`Signal ${wait.path}`}
-      description="The value becomes the node's output."
+      title={isMessage ? `Message on ${wait.input}` : `Signal ${wait.path}`}
+      description={
+        isMessage
+          ? "The flow receives the value. Messages are read once each, in order."
+          : "The value becomes the node's output."
+      }
       onClose={onClose}
       error={hasStatus(signal.error, 409) ? new Error(TOO_LATE) : signal.error}
       action={{ label: "Send", run: send, busy: signal.isPending }}
@@ -96,21 +102,24 @@ export function Request({ isGone, place, children, ...asked }: RequestProps) {
     <Decide {...asked} />
   ) : (
     <Button small disabledBecause={refusal} onClick={() => setAnswering(true)}>
-      Send a signal
+      Send a {kind}
     </Button>
   );
   return (
     <li className={isGone ? "request gone" : "request"}>
       {isApproval ? <UserCheck /> : <Send />}
       <div className="request-text">
-        <strong>{message || (isApproval ? "Needs an approval" : "Waits for a signal")}</strong>
+        <strong>
+          {message || (isApproval ? "Needs an approval" : `Waits for a ${kind}`)}
+          {kind === "message" && ` on ${input}`}
+        </strong>
         <p className="muted">{place}</p>
         {deadline && (
           <p className="muted">
             Deadline: <Ago moment={deadline} />
           </p>
         )}
-        {input !== null && <ValueView value={input} />}
+        {input !== null && kind !== "message" && <ValueView value={input} />}
         {children}
       </div>
       <div className="row request-answer">{isGone ? <Outcome {...asked} /> : controls}</div>

@@ -20,6 +20,7 @@ import { useTitle } from "@/lib/hooks";
 import { formatJson, mapping, parseJson } from "@/lib/json";
 import { flowPage, runsPage } from "@/lib/routes";
 import { Banners } from "./banners";
+import { Calls } from "./calls";
 import { Logs } from "./logs";
 import { NodeInspector, withoutIndexes } from "./node-inspector";
 import { RerunDialog } from "./rerun-dialog";
@@ -91,7 +92,7 @@ function Actions({ run, onRerun }: { run: Run; onRerun: () => void }) {
 }
 
 export function RunConsole({ run, catalogue }: { run: Run; catalogue: Catalogue }) {
-  const [tab, setTab] = useState("Graph");
+  const [tab, setTab] = useState(run.is_durable ? "Calls" : "Graph");
   const [search] = useSearchParams();
   const [picked, setPicked] = useState(search.get("node") ?? undefined);
   const [rerunFrom, setRerunFrom] = useState<string>();
@@ -150,7 +151,7 @@ export function RunConsole({ run, catalogue }: { run: Run; catalogue: Catalogue 
             value={tab}
             onChange={setTab}
             tabs={{
-              Graph: (
+              Graph: !run.is_durable && (
                 <ReactFlowProvider>
                   <Canvas
                     graph={graph}
@@ -162,6 +163,7 @@ export function RunConsole({ run, catalogue }: { run: Run; catalogue: Catalogue 
                   />
                 </ReactFlowProvider>
               ),
+              Calls: run.has_calls && <Calls run={run} selected={picked} onPick={setPicked} />,
               Timeline: <Timeline run={run} selected={picked} onPick={setPicked} />,
               Logs: <Logs run={run} />,
             }}

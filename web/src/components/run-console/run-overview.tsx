@@ -30,7 +30,7 @@ export function RunOverview({ run }: { run: Run }) {
   const none =
     run.state === "completed"
       ? "This flow declares no outputs. Choose a node to see its result."
-      : "None yet. Choose a node to see how far it has come.";
+      : `None yet. Choose a ${run.is_durable ? "call" : "node"} to see how far it has come.`;
   return (
     <aside className="panel" aria-label="Run overview">
       <div className="sections">

@@ -78,7 +78,7 @@ export function useHasFile({ flow }: Run): boolean {
 
 export function useRunAction(
   runId: string,
-  action: "cancel" | "resume" | "signal",
+  action: "cancel" | "resume" | "signal" | "messages",
   meta?: { showsError: boolean },
 ) {
   return useMutation({
@@ -94,29 +94,45 @@ export function resumeCommand(runId: string): string {
   return `dagy resume ${shellWord(runId)}`;
 }
 
+export type ShownRecord<Record> = Omit<Record, "state"> & { state: State };
+
 /** A record as it should be told: an approval by its decision, and nothing as running in a dead process. */
-export function shownRecord<Record extends Schemas["NodeRecord"]>(record: Record, run: Run) {
+export function shownRecord<Record extends Schemas["NodeRecord"]>(
+  record: Record,
+  run: Run,
+): ShownRecord<Record> {
   const isCutShort = run.interrupted && record.state === "running";
   const state: State = record.decision ?? (isCutShort ? "interrupted" : record.state);
   return { ...record, state };
 }
 
-export type ShownRecord = ReturnType<typeof shownRecord<Schemas["NodeRecord"]>>;
-
-export interface RecordFilter {
-  node?: string;
-  prefix?: string;
-  state?: string;
-}
-
 export const PAGE_SIZE = 200;
 
-export function recordsQuery(runId: string, filter: RecordFilter, page: number) {
-  const query = { ...filter, limit: PAGE_SIZE, offset: page * PAGE_SIZE };
-  return queryOptions({
-    queryKey: ["run", runId, "records", query],
-    queryFn: ({ signal }) => api("get", "/runs/{run_id}/nodes", { path: { run_id: runId }, query, signal }),
+function pageQuery<Record>(
+  runId: string,
+  about: unknown,
+  fetchPage: (range: Range, signal: AbortSignal) => Promise<{ items: Record[]; total: number }>,
+) {
+  return (page: number) => ({
+    queryKey: ["run", runId, "records", about, page],
+    queryFn: ({ signal }: { signal: AbortSignal }) =>
+      fetchPage({ limit: PAGE_SIZE, offset: page * PAGE_SIZE }, signal),
     staleTime: POLL_MILLISECONDS,
     gcTime: 30_000,
   });
+}
+
+type Range = { limit: number; offset: number };
+export type PageQuery<Record> = ReturnType<ReturnType<typeof pageQuery<Record>>>;
+
+export function recordPages(runId: string, filter: { node?: string; prefix?: string; state?: string }) {
+  return pageQuery(runId, filter, (range, signal) =>
+    api("get", "/runs/{run_id}/nodes", { path: { run_id: runId }, query: { ...filter, ...range }, signal }),
+  );
+}
+
+export function callPages(runId: string) {
+  return pageQuery(runId, "calls", (query, signal) =>
+    api("get", "/runs/{run_id}/calls", { path: { run_id: runId }, query, signal }),
+  );
 }

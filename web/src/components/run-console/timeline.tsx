@@ -5,7 +5,7 @@ import { Duration, isUnderWay } from "@/components/ui/time";
 import { formatDuration } from "@/lib/format";
 import { useNow } from "@/lib/hooks";
 import { RecordList } from "./record-list";
-import type { Run } from "./run-queries";
+import { type Run, recordPages } from "./run-queries";
 
 interface TimelineProps {
   run: Run;
@@ -28,7 +28,13 @@ export function Timeline({ run, selected, onPick }: TimelineProps) {
           <span key={quarter}>{quarter === 0 ? "0" : formatDuration((span * quarter) / 4)}</span>
         ))}
       </div>
-      <RecordList label="Timeline" run={run} filter={{}} selected={selected} onPick={onPick}>
+      <RecordList
+        label="Timeline"
+        run={run}
+        pageQuery={recordPages(run.run_id, {})}
+        selected={selected}
+        onPick={onPick}
+      >
         {(record) => (
           <>
             <StateIcon state={record.state} />

@@ -291,7 +291,13 @@ class Pass(AttemptHost):
             body.past.calls.add(path)
             commands += body.tell(
                 Called(
-                    self._job, path, future._callee.block, future._variables, is_clean_up, self._is_renewed
+                    self._job,
+                    path,
+                    future._callee.block,
+                    future._variables,
+                    future._callee.ports,
+                    is_clean_up,
+                    self._is_renewed,
                 )
             )
         return commands
