@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Collection
-from random import SystemRandom
 from typing import TYPE_CHECKING
 
 from dagy.engine.plan.definitions import as_found_today
@@ -90,6 +89,7 @@ class AdoptingRunner(FlowRunner):
         super().__init__(store, {}, concurrency)
         self.adopted: dict[str, BaseFlow | None] = {}
         self._on_idle = on_idle
+        self._checked = 0
 
     def adopt(self, run: RunRow, flow: BaseFlow | None) -> None:
         if run.id not in self.adopted:
@@ -117,7 +117,8 @@ class AdoptingRunner(FlowRunner):
     def tend(self) -> None:
         """Forget, a few at a time, the runs that have ended elsewhere."""
         idle = [run_id for run_id in list(self.adopted) if run_id not in self._controls]
-        for run_id in SystemRandom().sample(idle, min(len(idle), 2)):
+        self._checked = (self._checked + 2) % max(len(idle), 1)
+        for run_id in (idle * 2)[self._checked : self._checked + 2]:
             if (run := self._store.runs.find(run_id)) and run.state.ended:
                 self.adopted.pop(run_id, None)
         if not self.adopted:
