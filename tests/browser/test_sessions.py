@@ -42,7 +42,8 @@ def test_a_sign_in_in_another_tab_does_not_carry_this_tabs_flow_away(page, serve
     page.route("**/session", lambda route: None)  # This tab has not noticed yet.
     page.context.request.post(f"{server.url}/session", data={"token": server.token("editor", org="second")})
 
-    assert ui.try_save().status == 403
+    ui.button("Save").click()
+    expect(ui.dialog).to_contain_text("belongs to the organisation 'second'")
     page.unroute("**/session")
     ui.look_again()
     ui.button("Discard it, and go on as editor of second").click()

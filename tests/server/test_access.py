@@ -20,7 +20,7 @@ PUBLIC = {
     ("POST", "/session"),
     ("POST", "/hooks/{org}/{environment}/{flow}"),
 }
-RUNNERS = r".*/(runs|cancel|signal|rerun|rerun/preview|backfill)|/runs/.*/resume"
+RUNNERS = r".*/(runs|cancel|signal|messages|rerun|rerun/preview|backfill)|/runs/.*/resume"
 
 
 def route_table():
@@ -76,6 +76,8 @@ def test_no_route_shows_or_changes_what_another_organisation_has(server):
     bodies = {
         "/runs/{run_id}/signal": {"node_path": "gate", "value": {"approved": True}},
         "/schedules/{schedule_id}/backfill": {"start": "2020-01-01T00:00:00", "end": "2020-01-02T00:00:00"},
+        "/runs/{run_id}/messages": {"topic": "news", "value": 1},
+        "/flows/{name}/trials": {"node": "gate"},
         "/api/task/cancel": {"taskID": ids["run_id"]},
     }
     lists = ["/flows", "/runs", "/schedules", "/secrets", "/tokens", "/nodes/registry/custom"]
