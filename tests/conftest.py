@@ -1,6 +1,7 @@
 """Keep every test offline, repeatable and away from the developer's own store."""
 
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -20,6 +21,9 @@ os.environ.update(
     DO_NOT_TRACK="1",
     ANONYMIZED_TELEMETRY="False",
 )
+
+# A test runner in the background ignores SIGINT, and so would the processes that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

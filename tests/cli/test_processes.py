@@ -24,10 +24,7 @@ def held(project, spawn):
 
     def held(*arguments, **options):
         project.edit("steps.py", 'called("b")\n', HOLD)
-        # A test runner in the background ignores SIGINT, and so would its children.
-        before = signal.signal(signal.SIGINT, signal.default_int_handler)
         process = spawn("run", "flow.yaml", "--run-id", "one", *arguments, **options)
-        signal.signal(signal.SIGINT, before)
         project.wait_for(lambda: Path("calls").exists() and Path("calls").read_text() == "ab")
         project.calls()
         return process

@@ -8,10 +8,11 @@ import pytest
 import dagy
 from tests.support.server import Server
 
+VERSIONS = sorted(Path(__file__).parent.glob("v*"))
 OUTPUTS = {"numbers": [[2, 4, 6], 8], "signed": "by made-up-word"}
 
 
-@pytest.fixture(params=sorted(Path(__file__).parent.glob("v*")), ids=lambda folder: folder.name)
+@pytest.fixture(params=VERSIONS, ids=lambda folder: folder.name)
 def version(request, tmp_path, dagy_home):
     shutil.copytree(request.param / "home", dagy_home)
     shutil.copytree(request.param / "project", tmp_path, dirs_exist_ok=True)
@@ -45,3 +46,17 @@ def test_the_server_finds_its_tokens_nodes_schedules_and_deployments(version, tm
         assert viewer.ok("GET", "/schedules")["items"][0]["cron"] == "30 1 29 2 *"
         (tmp_path / "steps.py").unlink()
         assert server.api.run("everything", environment="production")["state"] == "waiting"
+
+
+@pytest.mark.parametrize("version", VERSIONS[1:], indirect=True, ids=lambda folder: folder.name)
+def test_a_durable_run_replays_and_is_rerun_without_repeating_a_call(version):
+    before = dagy.get_run("durable-waiting").nodes
+    run = dagy.signal("durable-waiting", "confirm", {"approved": True})
+    assert run.outputs == dagy.get_run("durable-completed").outputs == {"result": ["visa", 3, "ann", True]}
+    assert {path: node.attempts for path, node in run.nodes.items()} == {
+        path: node.attempts for path, node in before.items()
+    }
+
+    again = dagy.rerun("durable-completed")
+    answers = [node for path, node in again.nodes.items() if "answer[" in path]
+    assert again.outputs == run.outputs and [node.reused for node in answers] == [True] * 3

@@ -27,6 +27,10 @@ def write(version):
         for run_id in ("completed", "waiting"):
             assert dagy.run(folder / "flow.yaml", run_id=run_id).state == "waiting"
         assert dagy.signal("completed", "gate", {"approved": True}).state == "completed"
+        for run_id in ("durable-completed", "durable-waiting"):
+            dagy.run(f"{folder}/ordinary.py:ordinary", run_id=run_id)
+            assert dagy.send(run_id, "name", "ann").state == "waiting"
+        assert dagy.signal("durable-completed", "confirm", {"approved": True}).state == "completed"
 
         home = Path(server.env["DAGY_HOME"])
         shutil.copytree(home, version / "home", ignore=shutil.ignore_patterns("*.db*", ".*", "__*"))
