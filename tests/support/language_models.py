@@ -136,7 +136,14 @@ def _openai_reply(text, calls, stop):
     ]
     finish = "length" if stop == "length" else "tool_calls" if calls else "stop"
     choice = {"index": 0, "message": message, "finish_reason": finish}
-    return {"model": "small-1", "choices": [choice], "usage": {"prompt_tokens": 10, "completion_tokens": 3}}
+    usage = {"prompt_tokens": 10, "completion_tokens": 3, "total_tokens": 13}
+    return {
+        "id": "chat-1",
+        "object": "chat.completion",
+        "model": "small-1",
+        "choices": [choice],
+        "usage": usage,
+    }
 
 
 def _anthropic_reply(text, calls, stop):

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 Node = TypeVar("Node", bound="type[FlowNode]")
 
 _BUILTIN = "dagy.nodes.builtin"
+_AGENT = "dagy.integrations.agent_node"
 _FLOWGRAM = "dagy.flowgram.nodes"
 _CONTROL_TYPES = frozenset({"approval", "branch", "loop", "merge", "python_function", "subflow", "wait"})
 _log = logging.getLogger("dagy")
@@ -135,6 +136,7 @@ class NodeRegistry:
             own = dict(self._classes)
             self.discover_builtin()
             self.discover_package(_FLOWGRAM)
+            self.discover_package(_AGENT)
             for entry in entry_points(group="dagy.nodes"):
                 try:
                     entry.load()
@@ -195,7 +197,7 @@ def _modules_under(package: str) -> Iterator[str]:
 
 
 def _is_builtin(cls: type) -> bool:
-    return cls.__module__.startswith((f"{_BUILTIN}.", f"{_FLOWGRAM}."))
+    return cls.__module__.startswith((f"{_BUILTIN}.", f"{_FLOWGRAM}.", f"{_AGENT}."))
 
 
 def _name(cls: type) -> str:

@@ -1,6 +1,6 @@
 """What the engine must know of the few built-in nodes that it treats apart. It knows none by name."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,8 @@ class Traits:
     limits_requests: bool = False  # its `limit` is for each request that it makes in `recorder.place()`
     cases_setting: str = ""  # a list of {when, port}, of which none is evaluated after the first that holds
     function_setting: str = ""  # names a function, which counts as its code
+    # The functions (module:name) and flow files that this config names, for checks and for deployments.
+    named_code: Callable[[Mapping[str, Any]], Iterable[str]] | None = None
     has_python: Callable[[Mapping[str, Any]], bool] | None = None  # in its code settings, for this config
     # A version for only some configs, so that a corrected read is repeated and a write is not.
     revision: Callable[[Mapping[str, Any]], str | None] | None = None

@@ -20,6 +20,7 @@ from dagy.server.monitoring.otlp import wants_tracing
 from dagy.server.node_store.opening import open_node_store
 from dagy.server.run_makers import ServedRunMaker
 from dagy.server.run_requests import RunRequests
+from dagy.server.run_views.conversations import Conversations
 from dagy.server.run_views.documents import RunViews
 from dagy.server.run_views.listeners import RunListeners
 from dagy.server.runners.pool import RunnerPool, can_run
@@ -50,6 +51,7 @@ class ServerParts:
         self.triggers = TriggerThread(
             store, self.submitter, lambda t: self.maker_for(t) if t.deployment else None
         )
+        self.conversations = Conversations(store)
         self.views = RunViews(store, partial(can_run, store, settings))
         self.requests = RunRequests(
             store, settings, self.inspectors, self.flows, self.deployments, self.submitter, self._ended

@@ -124,7 +124,7 @@ class FlowSpec:
     environment: str | None = None
     triggers: list[dict[str, Any]] = field(default_factory=list)
     fail_fast: bool = False
-    budget: dict[str, int] = field(default_factory=dict)
+    budget: dict[str, Any] = field(default_factory=dict)
     max_concurrent_runs: int = 0
     timeout_seconds: float | None = None
     limits: dict[str, dict[str, Any]] = field(default_factory=dict)  # the arguments of a `Limit`, by name

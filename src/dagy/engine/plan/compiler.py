@@ -212,16 +212,17 @@ class _Compiler:
             if node.config:
                 work.positional = positional_inputs(work.target, listed_positional(node))
         self._inputs(planned, node, ports, level, paths, work.folder)
+        work.has_limit = planned.limited is not None
+        if planned.traits.limits_requests:
+            planned.limited, planned.limited_requests = None, planned.limited
         if is_durable(node) or planned.traits.is_durable:
+            planned.retry_delay = node.retry_delay_seconds
             self._durable(planned, work, flow, replace(inherited.inside(node), in_body=True))
             return
         planned.retries, planned.retry_delay = node.retries, node.retry_delay_seconds
         planned.cache, planned.reuse = node.cache, node.reuse and inherited.reuse
         planned.executor = node.executor or inherited.executor
         planned.needs_process |= work.timeout is not None and not work.is_async
-        work.has_limit = planned.limited is not None
-        if planned.traits.limits_requests:
-            planned.limited, planned.limited_requests = None, planned.limited
         if node.concurrency_limit:
             # A function's limit holds over all the nodes that call it, as the author of a task expects.
             name = (work.folder, node.call) if node.call else (work.folder, inherited.root, planned.address)

@@ -20,8 +20,10 @@ from dagy.fingerprints.loads import loads
 from dagy.fingerprints.user_code import is_user_path
 from dagy.runs.deployments.programs import Program
 from dagy.runs.errors import TooLarge
+from dagy.spec.files.flow_file import read_flow
 from dagy.spec.importing.frozen import Index
 from dagy.spec.importing.modules import package_root
+from dagy.spec.model import FlowSpec, NodeSpec
 from dagy.spec.ports import node_class
 
 OTHER_ORGS_FOLDER: Final = "_orgs"
@@ -56,10 +58,10 @@ def find_code(program: Program) -> Index:
     flow_files = {flow.file for _, _, flow in program.spec.walk() if flow.file}
     if is_python := (program.source.file or "").endswith(".py"):
         search.reach_file(Path(program.source.file or ""))
-    for _, node, flow in program.spec.walk():
+    for node, flow, named in _with_tools(program.spec):
         registered = program.origin.node_types.get(node.type, {})
         cls = None if registered else node_class(node)
-        for target in (node.call, node.config.get("import_path"), registered.get("import_path")):
+        for target in (node.call, node.config.get("import_path"), registered.get("import_path"), *named):
             if isinstance(target, str) and (file := target.rpartition(":")[0]).endswith(".py"):
                 search.reach_file((flow.folder / file).resolve())
             elif isinstance(target, str):
@@ -68,18 +70,32 @@ def find_code(program: Program) -> Index:
     search.finish()
     # A Python flow reads its sub-flows' files again on each run. A flow file's are part of its record.
     data = search.data | flow_files if is_python else search.data - flow_files
+    data |= {flow.file for _, flow, _ in _with_tools(program.spec) if flow.file} - flow_files
     projects = {_project_around(root) for root in search.roots}
     data |= {file for file in search.read_on_import() if _is_in_sight(file, projects)}
     files, live = _within_the_limit(search.code, data - search.code)
     return Index(_names(files), search.modules, _names(projects), _names(live))
 
 
+def _with_tools(spec: FlowSpec) -> Iterator[tuple[NodeSpec, FlowSpec, list[str]]]:
+    """Each node, with its flow and the functions that its settings name. An agent's flow files count too."""
+    specs, seen = [spec], {spec.file}
+    for each in specs:
+        for _, node, flow in each.walk():
+            named_code = cls._traits.named_code if (cls := node_class(node)) else None
+            named = list(named_code(node.config)) if named_code else []
+            files = {name: (flow.folder / name).resolve() for name in named if ":" not in name}
+            specs += [read_flow(file) for file in set(files.values()) - seen if file.suffix != ".py"]
+            seen.update(files.values())
+            yield node, flow, [name for name in named if name not in files]
+
+
 def _code_folders(program: Program) -> set[Path]:
     """The folders from which the flow imports."""
     spec, registered = program.spec, program.origin.node_types
     folders = {spec.folder} if (program.source.file or "").endswith(".py") else set()
-    for _, node, flow in spec.walk():
-        imports = node.call or node.config.get("import_path")
+    for node, flow, named in _with_tools(spec):
+        imports = node.call or node.config.get("import_path") or named
         words = set(re.findall(r"\w+", str(node.config.get("code", ""))))
         if "import" in words:
             imports = imports or any(file.stem in words for file in flow.folder.glob("*"))

@@ -18,6 +18,7 @@ from dagy.server.models.runs import (
 )
 from dagy.server.routes.dependencies import Limit, Offset, Server, Viewer
 from dagy.server.run_views import events as run_events
+from dagy.server.run_views.conversations import Turn
 from dagy.server.run_views.documents import Side
 from dagy.server.run_views.downloads import Format, attachment, download
 from dagy.server.run_views.logs import log_lines, log_page, log_text
@@ -70,6 +71,12 @@ def list_run_calls(run: Run, server: Server, limit: Limit = 200, offset: Offset 
 @router.get("/node")
 def get_run_node(run: Run, server: Server, path: str) -> NodeDetails:
     return server.views.node(run, path)
+
+
+@router.get("/conversation")
+def get_run_conversation(run: Run, server: Server, limit: Limit = 200) -> Page[Turn]:
+    """The latest turns of the run's agents and chats, with their tool calls and approvals."""
+    return server.conversations.latest(run, limit)
 
 
 @router.get("/logs")

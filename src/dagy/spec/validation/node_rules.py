@@ -242,7 +242,9 @@ def check_class_config(
             site.report(keys, "bad-config", cause, fix or "Correct it under `config:`.")
     _check_for_omissions(site, node, cls)
     if node.type == "task" and not objections and config.get("import_path"):
-        _check_import_path(site, config["import_path"])
+        _check_named_code(site, "import_path", config["import_path"])
+    for target in cls._traits.named_code(config) if cls._traits.named_code else ():
+        _check_named_code(site, "tools", target)
     for module, extra in needed.items():
         if not _is_installed(module):
             cause = f"'{node.type}' needs the package '{module}', which is not installed"
@@ -293,12 +295,18 @@ def _drop_unknown_settings(
     return meant - config.keys()
 
 
-def _check_import_path(site: Site, call: str) -> None:
+def _check_named_code(site: Site, setting: str, target: str) -> None:
+    folder = site.level.flow.folder
+    if target.endswith((".yaml", ".yml", ".json")) and setting != "import_path":
+        if not (folder / target).is_file():
+            fix = "Write the path from the folder of the flow that names it."
+            site.report(("config", setting), "missing-file", f"there is no flow file {target}", fix)
+        return
     try:
-        import_target(call, site.level.flow.folder)
+        import_target(target, folder)
     except InvalidFlow as invalid:
         for problem in invalid.problems:
-            site.report(("config", "import_path"), problem.code, problem.cause, problem.fix)
+            site.report(("config", setting), problem.code, problem.cause, problem.fix)
 
 
 def _is_installed(module: str) -> bool:

@@ -75,10 +75,15 @@ def chat_ports(config: Mapping[str, Any]) -> list[ConnectorDef]:
     ]
 
 
-def question_from(settings: PromptSettings, context: ExecutionContext) -> Question:
+def user_text(prompt: str, context: ExecutionContext) -> str:
     data = context.get_upstream_data("data_in")
-    asked = "\n\n".join(filter(None, [settings.prompt, None if data is None else to_text(data)]))
-    messages = [*settings.messages, *([Message(role="user", content=asked)] if asked.strip() else [])]
+    asked = "\n\n".join(filter(None, [prompt, None if data is None else to_text(data)]))
+    return asked if asked.strip() else ""
+
+
+def question_from(settings: PromptSettings, context: ExecutionContext) -> Question:
+    asked = user_text(settings.prompt, context)
+    messages = [*settings.messages, *([Message(role="user", content=asked)] if asked else [])]
     if all(message.role == "system" for message in messages):
         raise ConfigError("There is nothing to ask. Set 'prompt' or 'messages', or send text to data_in.")
     if settings.system:

@@ -85,7 +85,10 @@ def _checked_call(question: Question, call: RawCall) -> ToolCall:
 
 
 def _checked_json(text: str, schema: dict[str, Any]) -> Any:
-    value = _parsed(text)
+    return checked_value(_parsed(text), schema)
+
+
+def checked_value(value: Any, schema: dict[str, Any]) -> Any:
     try:
         errors = list(schema_checker(schema).iter_errors(value))
         if errors and schema_checker(schema).is_valid(value := _without_nulls(value, errors)):

@@ -24,8 +24,8 @@ from pydantic_ai import (
 )
 
 from dagy.nodes import RetryableError
-from dagy.nodes.builtin.llm._client.wire import as_is
-from dagy.nodes.builtin.llm.conversation import FinishReason, Message, RawCall, Reply
+from dagy.nodes.builtin.llm._client.wire import as_is, part_behind
+from dagy.nodes.builtin.llm.conversation import FinishReason, Message, RawCall, Reply, ToolCall
 
 # Servers' own words for how a reply ended, beyond those that pydantic-ai knows.
 _ENDINGS: Final[dict[str, FinishReason]] = {
@@ -64,6 +64,27 @@ def history(messages: Sequence[Message], system: str) -> list[ModelMessage]:
         earlier = turns.pop().parts if turns and isinstance(turns[-1], ModelRequest) else ()
         turns.append(ModelRequest([*earlier, part]))
     return turns
+
+
+def flow_messages(turns: Sequence[ModelMessage]) -> Iterator[Message]:
+    for turn in turns:
+        if isinstance(turn, ModelResponse):
+            calls = [
+                ToolCall(id=c.tool_call_id, name=c.tool_name, arguments=c.args_as_dict())
+                for c in turn.tool_calls
+            ]
+            yield Message(role="assistant", content=turn.text, tool_calls=calls, thinking=list(_kept(turn)))
+            continue
+        for part in turn.parts:
+            if isinstance(part, ToolReturnPart):
+                yield Message(role="tool", content=part.model_response_str(), tool_call_id=part.tool_call_id)
+            elif isinstance(part, SystemPromptPart):
+                yield Message(role="system", content=part.content)
+            elif isinstance(part, UserPromptPart):
+                said: Any = part.content
+                yield Message(
+                    role="user", content=said if isinstance(said, str) else list(map(part_behind, said))
+                )
 
 
 def _said(message: Message, system: str) -> Iterator[ModelResponsePart]:

@@ -46,6 +46,15 @@ def for_anthropic(schema: Schema) -> Any:
         return None
 
 
+def as_object(schema: Schema) -> Schema:
+    """For a tool's arguments. Anything but an object becomes the property `value`."""
+    schema = dict(_with_defs(schema))
+    if schema.get("type") == "object":
+        return schema
+    shared = {"$defs": schema.pop("$defs")} if "$defs" in schema else {}
+    return {"type": "object", "properties": {"value": schema}, "required": ["value"], **shared}
+
+
 def _with_defs(schema: Schema) -> Schema:
     """The providers know draft 7's `definitions` only as `$defs`."""
 

@@ -49,6 +49,10 @@ def as_is(part: dict[str, Any]) -> str:
     return _PART_MARK + base64.b64encode(json.dumps(part).encode()).decode()
 
 
+def part_behind(text: str) -> Any:
+    return json.loads(base64.b64decode(text.removeprefix(_PART_MARK)))
+
+
 @cache
 def _tls_context() -> SSLContext:
     """Loading the certificates is nearly the whole cost of a new client, so it is done once."""
@@ -83,7 +87,7 @@ def _with_parts(request: httpx2.Request) -> httpx2.Request:
 def _restored(sent: dict[str, Any]) -> Any:
     if not str(sent.get("text")).startswith(_PART_MARK):
         return sent
-    part = json.loads(base64.b64decode(sent["text"].removeprefix(_PART_MARK)))
+    part = part_behind(sent["text"])
     if sent["type"] != "input_text":
         return part
     match part:  # The Responses API has other names for the same parts.

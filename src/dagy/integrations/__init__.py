@@ -1,0 +1,1 @@
+"""Other libraries on dagy, each loaded only when it is imported."""

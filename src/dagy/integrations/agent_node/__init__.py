@@ -1,0 +1,1 @@
+"""The node `llm_agent`, which the registry loads by name."""
