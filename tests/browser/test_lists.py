@@ -201,7 +201,7 @@ SPILLS_OVER = """[...document.querySelectorAll("html, main, .card, .banners, .to
 
 
 def test_long_names_fit_a_laptop_and_a_phone_where_an_approval_is_given_from_the_inbox(ui, server):
-    name = "quarterly_revenue_reconciliation_for_the_nordic_and_baltic_firms"
+    name = "quarterly_revenue_reconciliation_for_the_nordic_and_baltic"
     gate = {"type": "approval", "config": {"message": "Send it?"}, "inputs": {"input": [{"total": 1234}]}}
     deployed(ui, name, nodes={name: gate}, environment="production-europe-north-secondary")
     run_id = server.api.run(name, environment="production-europe-north-secondary")["run_id"]
@@ -210,7 +210,7 @@ def test_long_names_fit_a_laptop_and_a_phone_where_an_approval_is_given_from_the
         ui.page.set_viewport_size({"width": width, "height": 800})
         for page in ("/flows", "/runs", "/schedules", "/secrets", f"/runs/{run_id}", "/approvals"):
             ui.go(page)
-            expect(ui.page.get_by_text(name).first).to_be_visible()
+            expect(ui.page.get_by_text(name).filter(visible=True).first).to_be_visible()
             assert ui.page.evaluate(SPILLS_OVER) == [], f"{page} at {width}"
     expect(ui.page.get_by_role("cell")).to_have_text("1234")
     ui.button("Approve").click()

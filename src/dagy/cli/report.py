@@ -161,6 +161,7 @@ class Report:
                 offers.append((self._command("signal", path, "--value", value), verb))
         topics = [self.codec.view(wait.details) for _, wait in waits if wait.kind == "message"]
         for topic in list(dict.fromkeys(topics))[:_MOST_WAITS]:
+            terminal.say("\nIt waits for a message on ", (topic, "bold yellow"))
             offers.append((self._command("send", topic, "--value", '"any JSON"'), "send the message"))
         if any(wait.kind == "budget" for _, wait in waits):
             offers.append((self._command("resume"), "after raising the flow's budget"))

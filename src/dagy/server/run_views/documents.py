@@ -32,7 +32,7 @@ from dagy.server.run_views.outlines import outlined, restored
 from dagy.server.run_views.previews import Previews
 from dagy.server.run_views.totals import Totals, decision_of, executions, usage_of
 from dagy.server.run_views.waits import Inbox, describe_wait, open_waits
-from dagy.spec.document import to_document
+from dagy.spec.credentials import masked_document
 from dagy.spec.model import FlowSpec
 from dagy.spec.problems import suggest
 from dagy.store.runs import RunRow, RunState
@@ -235,7 +235,7 @@ def _with_subflows(spec: FlowSpec) -> Document:
     for node in [node for _, node, _ in spec.walk() if node.flow and "path" in node.config]:
         del node.config["path"]
         spec.ui = {}  # Its positions leave no room for them.
-    return to_document(spec)
+    return masked_document(spec)
 
 
 class _Describer:
