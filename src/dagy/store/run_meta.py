@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Final
+
+from dagy.structs import dataclass
 
 DEFAULT_ENVIRONMENT: Final = "default"
 TRIAL: Final = "trial"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from dagy.store.actions import Action
@@ -18,6 +17,7 @@ from dagy.store.runs import (
     RunRow,
     RunState,
 )
+from dagy.structs import dataclass
 
 SPAN = 1 << 32  # journal positions for one run
 _PAGE = 500  # runs read at a time

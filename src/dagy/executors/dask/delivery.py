@@ -54,16 +54,16 @@ class Delivery:
 def pack(call: Call, parcel: Parcel, known: Collection[str]) -> Delivery:
     """`known` holds the digests of the sources that the worker has."""
     sources = _sources(call.run, parcel.imports)
-    sources.mention([parcel.code, *map(str.encode, _code_settings(call))])
+    sources.mention([parcel.code, *map(str.encode, code_settings(call))])
     files = None if sources.digest in known else dict(sources.files)
     # The owner's environment may hold credentials that are not the cluster's business.
     return Delivery(replace(parcel, environment={}), probe_for(call.run), sources.digest, files)
 
 
-def _code_settings(call: Call) -> list[str]:
+def code_settings(call: Call) -> tuple[str, ...]:
     """Inline code and import paths name modules too."""
     settings = [call.config.get(name) for name in ("code", "import_path")]
-    return [str(call.run.codec.decode(setting)) for setting in settings if isinstance(setting, bytes)]
+    return tuple(str(call.run.codec.decode(setting)) for setting in settings if isinstance(setting, bytes))
 
 
 @lru_cache(maxsize=8)

@@ -23,7 +23,7 @@ from dagy.executors.choose import count_setting
 from dagy.executors.dask import messages, ticket
 from dagy.executors.dask.backlog import BatchSizer, Lane, Submission
 from dagy.executors.dask.connection import Connection
-from dagy.executors.dask.delivery import pack
+from dagy.executors.dask.delivery import code_settings, pack
 from dagy.executors.failures import failure_of
 from dagy.executors.local import start_thread
 from dagy.executors.process.parcel import Answers, job_for, parcel_for
@@ -222,7 +222,7 @@ class DaskExecutor:
 
     def _add(self, batch: messages.Batch, attempt: Submission, known: frozenset[str]) -> None:
         call = attempt.call
-        parcel = parcel_for(call.work, call.run)
+        parcel = parcel_for(call.work, call.run, code_settings(call))
         if parcel.id not in known and parcel.id not in batch.parcels:
             batch.parcels[parcel.id] = parcel if self._connection.local else pack(call, parcel, known)
         batch.jobs.append((attempt.number, parcel.id, job_for(call)))

@@ -80,13 +80,16 @@ def _last_packed(run: RunFacts, target: int) -> list[_Packed]:
 
 
 @lru_cache(maxsize=32)
-def parcel_for(work: Work, run: RunFacts) -> Parcel:
-    """Made anew for each run, and for a node if a closure's values, the folder or the environment changed."""
+def parcel_for(work: Work, run: RunFacts, sent_with: tuple[str, ...] = ()) -> Parcel:
+    """Made anew for each run, and for a node if a closure's values, the folder or the environment changed.
+
+    Nodes share one only if their `sent_with`, which stands for whatever goes along with it, is the same.
+    """
     slot = _last_packed(run, id(work.target))
     last = slot[0] if slot else None
     pickled, is_by_name = (b"", True) if last and last.is_by_name else _pickled_target(work.target)
     process = os.getcwd(), [*sys.path], dict(raw_environment()), logging.root.level, snapshot_in_use()
-    state = _work_fields(work), pickled, process
+    state = _work_fields(work), pickled, process, sent_with
     if last is None or last.state != state:
         last = _Packed(_new_parcel(work, run), state, is_by_name)
         slot[:] = [last]
