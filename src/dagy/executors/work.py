@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
 from inspect import iscoroutinefunction
@@ -9,7 +10,7 @@ from types import CoroutineType
 from typing import Any
 
 from dagy.errors import DagyError
-from dagy.executors.arguments import realize
+from dagy.executors.arguments import Argument, realize
 from dagy.executors.context import RunningAttempt, current_attempt
 from dagy.executors.failures import OwnStoreError, outcome_of
 from dagy.executors.protocol import Call, Done, Failed, Host, Outcome, Work
@@ -73,8 +74,7 @@ async def aperform(call: Call, host: Host) -> Outcome:
     attempt = RunningAttempt(call, host)
     token, watching = current_attempt.set(attempt), current_watch.set(attempt.watch)
     try:
-        arguments = (*call.inputs.values(), *call.config.values())
-        if all(type(argument) is bytes and not has_blobs(argument) for argument in arguments):
+        if _are_inline((*call.inputs.values(), *call.config.values())):
             node = _load(attempt)
         else:
             node = await asyncio.to_thread(_load, attempt)
@@ -91,10 +91,18 @@ async def aperform(call: Call, host: Host) -> Outcome:
     except BaseException as error:
         return _outcome(error, attempt)
     finally:
-        finish_output(attempt)
+        if attempt.unfinished_lines or attempt.relay:
+            finish_output(attempt)
         attempt.watch.is_over = True
         current_watch.reset(watching)
         current_attempt.reset(token)
+
+
+def _are_inline(arguments: Iterable[Argument]) -> bool:
+    for argument in arguments:  # noqa: SIM110 (a generator would cost more than the test)
+        if type(argument) is not bytes or has_blobs(argument):
+            return False
+    return True
 
 
 def _are_small(values: list[Any]) -> bool:

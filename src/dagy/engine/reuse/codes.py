@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import PurePath
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -85,13 +85,15 @@ class Codes:
         return code
 
     def key_parts_of(self, job: Job) -> tuple[bytes, bytes]:
-        before = []
-        for inner in (job, *(scope.container.job for scope in job.scope.lineage() if scope.container)):
-            for edge in (*inner.node.after, *inner.node.after_any):
+        before, jobs, code = [], [job], self.of(job.node)
+        if job.scope.container:
+            jobs += [scope.container.job for scope in job.scope.lineage() if scope.container]
+        for inner in jobs:
+            for edge in inner.node.after + inner.node.after_any:
                 node = inner.scope.outer(edge.up).block.nodes[edge.source]
                 before.append(self.of(node).name or node.work.node_type if node.work else "")
         order = _short(" ".join(sorted(before))) if before else bytes(4)
-        parts = self.key_parts[job.node] = self.of(job.node).digest, self.of(job.node).function + order
+        parts = self.key_parts[job.node] = code.digest, code.function + order
         return parts
 
     def _work_out(self, node: PlanNode, source: Source, conversions: str) -> NodeCode:
@@ -129,6 +131,7 @@ def _outside_snapshot(value: object) -> str | None:
     return str(value).removeprefix(root) if is_inside else None
 
 
+@lru_cache(maxsize=1024)
 def _short(name: str) -> bytes:
     return short_digest(name.encode(errors="surrogatepass"))[:4]
 

@@ -29,11 +29,11 @@ class Preparer:
 
     def is_quick(self, job: Job) -> bool:
         """Whether preparing the job reads no file, blob or table."""
-        return (
-            not job.node.reads_files
-            and all(type(data) is bytes and is_plain(data) for data in job.inputs.values())
-            and all(type(data) is bytes for data in job.config.values())  # only hashed, even if sealed
-        )
+        for data in job.inputs.values():
+            if type(data) is not bytes or (EXTENSION_BYTE in data and not is_plain(data)):
+                return False
+        # Settings are only hashed, even if sealed.
+        return not job.node.reads_files and set(map(type, job.config.values())) <= {bytes}
 
     def prepare(self, job: Job, remote: bool = False) -> Call:
         """An expression or a conversion may raise."""

@@ -38,13 +38,12 @@ class OnLoop:
 
     def _start_tasks(self, jobs: list[Job]) -> None:
         for job in jobs:
-            task = self._loop.create_task(self._carry_out(job))
-            self._tasks.add(task)
-            task.add_done_callback(self._tasks.discard)
+            self._loop.create_task(self._carry_out(job))
 
     async def _carry_out(self, job: Job) -> None:
         attempts, ledger, task = self._attempts, self._ledger, asyncio.current_task()
         assert task is not None
+        self._tasks.add(task)
         try:
             reads_store = job.node.cache or job.node.limited or attempts.effects.reuse.is_rerun
             if attempts.preparer.is_quick(job) and not reads_store:
@@ -67,6 +66,8 @@ class OnLoop:
         except BaseException as error:
             if not self._is_closing():
                 ledger.abort(error)
+        finally:
+            self._tasks.discard(task)
 
     async def _perform(self, call: Call, host: AttemptHost, task: asyncio.Task[Any]) -> Outcome:
         seconds = call.work.timeout
