@@ -25,7 +25,6 @@ def parse() -> argparse.Namespace:
         parser.error(f"there is no topic '{name}'. Choose from: {', '.join(known)}")
     if arguments.quick and arguments.write:
         parser.error("quick figures are not fit to publish. Leave out --quick or --write")
-    arguments.names = arguments.names or known
     return arguments
 
 
@@ -47,10 +46,11 @@ def measure_all(names: list[str], selection: topics.Selection) -> list[str]:
 
 def main() -> str | None:
     arguments = parse()
-    selection = topics.Selection(arguments.quick, arguments.workload, arguments.system)
-    troubles = [] if arguments.saved else measure_all(arguments.names, selection)
+    selection = topics.Selection(arguments.quick, arguments.workload, arguments.system, arguments.names)
+    names = arguments.names or topics.names()
+    troubles = [] if arguments.saved else measure_all(names, selection)
     figures = {name: found for name in topics.names() if (found := topics.saved(name, arguments.quick))}
-    print(report.tables(figures, arguments.names))
+    print(report.tables(figures, names))
     if arguments.quick:
         print("These are quick figures, at small sizes. They say nothing about the targets.")
     if arguments.write and "engines" not in figures:

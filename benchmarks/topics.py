@@ -19,6 +19,7 @@ class Selection:
     quick: bool
     workloads: list[str]  # parts of names, in any case
     systems: list[str]
+    named: list[str]  # topics that were asked for, and so are measured whole if they have no parts
 
     def wants(self, workload: str, system: str) -> bool:
         pairs = (workload, self.workloads), (system, self.systems)
@@ -46,7 +47,7 @@ def run(topic: str, selection: Selection) -> int:
     if "wanted" in inspect.signature(measure).parameters:
         figures = measure(quick, selection.wants)
     else:
-        figures = [] if partly else measure(quick)
+        figures = [] if partly and topic not in selection.named else measure(quick)
     kept = {_key(figure): figure for figure in saved(topic, quick)} if partly else {}
     _file(topic, quick).parent.mkdir(parents=True, exist_ok=True)
     count = 0

@@ -6,7 +6,6 @@ import logging
 import os
 import threading
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Self
 
@@ -25,6 +24,7 @@ from dagy.spec.importing.modules import stop_if_importing
 from dagy.store.run_meta import DEFAULT_ENVIRONMENT, RunMeta
 from dagy.store.runs import DEFAULT_ORG, RunRow
 from dagy.store.store import Store, StoreAddress
+from dagy.structs import dataclass
 
 if TYPE_CHECKING:
     import asyncio

@@ -253,7 +253,7 @@ class _Each(_Loop):
             return False
         if body.concurrency is None and decisions.is_crowded(self):
             return False
-        if body.key is None and body.next is None and type(self._items) is list:
+        if body.key is None and body.next is None:
             self._start_item((self._iteration({body.item_name: self._items[self._started]}), None))
         else:
             self._evaluate(self._named_iteration, self._start_item)
