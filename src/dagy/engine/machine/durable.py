@@ -131,7 +131,9 @@ class Durable(Container):
                 name: value if len(value) <= _LONGEST_NOTED_BYTES and not has_blobs(value) else None
                 for name, value in zip(call.ports, call.variables.values(), strict=True)
             }
-            decisions.commands.append(BodyCalled(job.path, job.attempt, decisions.now, call.path, short))
+            decisions.commands.entries.append(
+                BodyCalled(job.path, job.attempt, decisions.now, call.path, short)
+            )
 
     def _withdraw(self, path: str) -> None:
         self._queued.pop(path, None)
