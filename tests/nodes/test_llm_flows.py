@@ -6,6 +6,7 @@ import threading
 import pytest
 
 import dagy
+from dagy.store.store import open_store
 from tests.support.examples import dagy_process, edit
 from tests.support.language_models import KEY, FakeModel, refusal
 from tests.support.services import require_module
@@ -85,3 +86,18 @@ def test_a_rerun_after_a_refused_key_pays_only_for_the_rest(flow, model, dagy_ho
     assert "Row 21: " in failed.error["message"]
     assert (run.outputs, len(model.requests)) == (LABELS, 40 + 1)
     assert not any(KEY.encode() in file.read_bytes() for file in dagy_home.rglob("*") if file.is_file())
+
+
+def test_each_request_takes_a_place_under_the_nodes_limit(flow, model):
+    held = []
+
+    def answer(text):
+        held.append(len(open_store().limits.report("default")[0].holders))
+        return label(text)
+
+    model.says(answer)
+    edit(flow, '"budget"', '"limits": {"model": {"concurrency": 2, "rate": "99/hour"}}, "budget"')
+    edit(flow, '"type"', '"limit": "model", "type"')
+
+    assert dagy.run(flow).outputs == LABELS
+    assert max(held) <= 2 and open_store().limits.report("default")[0].started == len(TEXTS)

@@ -60,6 +60,7 @@ def answer_approvals():
 
 
 def work():
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits it as ignored.
     with suppress(KeyboardInterrupt), dagy.Worker(order, ticking, concurrency=4):
         note("ready", os.getpid())
         while True:
