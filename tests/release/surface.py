@@ -65,7 +65,8 @@ def python_surface():
     yield from members("dagy.nodes.node_registry", type(node_registry), REGISTRY)
     run = dagy.testing.run(dagy.flow(lambda: None, name="empty"))
     yield from (f"dagy.Run.{key}" for key in vars(run) if not key.startswith("_"))
-    yield from (f"task option {key}" for key in NodeOptions.__annotations__)
+    for key in NodeOptions.__annotations__:
+        yield from (f"task option {key}", f"dagy.loop({key})", f"dagy.loop({key}) is optional")
     yield from (f"flow option {key}" for key in FlowOptions.__annotations__)
 
 
