@@ -36,9 +36,15 @@ def test_a_rerun_reuses_every_result_and_so_does_the_next(project):
 
 
 def test_the_cache_is_still_hit(project):
-    shop = dagy.load(project / "shop.py").function.__globals__
+    (project / "other.yaml").write_text("""
+        dagy: 1
+        name: other
+        nodes:
+          made: {call: "shop:order"}
+          billed: {call: "shop:bill", inputs: {order: "${{ made }}"}, cache: true}
+    """)
 
-    assert dagy.run(dagy.flow(lambda: shop["bill"](shop["order"]()), name="other")).nodes["bill"].reused
+    assert dagy.run(project / "other.yaml").nodes["billed"].reused
 
 
 @pytest.mark.parametrize("go_on", [dagy.resume, dagy.rerun])
