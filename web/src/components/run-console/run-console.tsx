@@ -21,6 +21,7 @@ import { formatJson, mapping, parseJson } from "@/lib/json";
 import { flowPage, runsPage } from "@/lib/routes";
 import { Banners } from "./banners";
 import { Calls } from "./calls";
+import { Conversation, hasConversation } from "./conversation";
 import { Logs } from "./logs";
 import { NodeInspector, withoutIndexes } from "./node-inspector";
 import { RerunDialog } from "./rerun-dialog";
@@ -92,7 +93,7 @@ function Actions({ run, onRerun }: { run: Run; onRerun: () => void }) {
 }
 
 export function RunConsole({ run, catalogue }: { run: Run; catalogue: Catalogue }) {
-  const [tab, setTab] = useState(run.is_durable ? "Calls" : "Graph");
+  const [tab, setTab] = useState(run.is_durable ? "Conversation" : "Graph");
   const [search] = useSearchParams();
   const [picked, setPicked] = useState(search.get("node") ?? undefined);
   const [rerunFrom, setRerunFrom] = useState<string>();
@@ -163,6 +164,7 @@ export function RunConsole({ run, catalogue }: { run: Run; catalogue: Catalogue 
                   />
                 </ReactFlowProvider>
               ),
+              Conversation: hasConversation(run) && <Conversation run={run} onPick={setPicked} />,
               Calls: run.has_calls && <Calls run={run} selected={picked} onPick={setPicked} />,
               Timeline: <Timeline run={run} selected={picked} onPick={setPicked} />,
               Logs: <Logs run={run} />,
