@@ -1,14 +1,9 @@
-import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
-import typer
 
-from dagy.cli.app import build_app
 from dagy.nodes import BlockingNode, NodeMetadata, node_registry
-from tests.cli.nodes_page import PAGE
+from tests.generated_docs import all_commands
 
 PYTHON = """
 import dagy
@@ -115,23 +110,9 @@ def test_node_types_are_listed_searched_and_shown(dagy):
     assert "Did you mean 'merge'?" in dagy("nodes", "mrege").err
 
 
-def test_the_page_of_node_types_is_current():
-    # In a process of its own, since another test may have replaced a built-in type in this one.
-    script = "from tests.cli.nodes_page import *; exit(PAGE.read_text(encoding='utf-8') != nodes_page())"
-    check = subprocess.run([sys.executable, "-c", script], cwd=PAGE.parents[1])
-    assert check.returncode == 0, "Run: python -m tests.cli.nodes_page"
-
-
-def test_every_command_and_option_has_help_and_is_in_the_manual(dagy):
-    manual = PAGE.with_name("cli.md").read_text(encoding="utf-8")
-    pending = [([name], command) for name, command in typer.main.get_command(build_app()).commands.items()]
-    for words, command in pending:
-        assert dagy(*words, "--help").code == 0 and command.help
-        assert f"dagy {words[0]}" in manual
-        if words[0] not in ("serve", "deploy", "token"):
-            pending += [([*words, name], inner) for name, inner in getattr(command, "commands", {}).items()]
-            for option in (option for parameter in command.params for option in parameter.opts):
-                assert not option.startswith("--") or re.search(rf"{option}\b", manual), option
+def test_every_command_has_help(dagy):
+    for name, command in all_commands():
+        assert dagy(*name.split()[1:], "--help").code == 0 and command.help
 
 
 def test_an_option_that_is_turned_off_for_one_use_stays_off_in_the_export(dagy, project):

@@ -290,7 +290,7 @@ def test_a_document_of_any_shape_gives_problems_and_no_crash(data):
 
 def test_the_published_schema_is_current_and_tells_good_from_bad():
     schema = json.loads((Path(__file__).parents[2] / "docs" / "flow.schema.json").read_text())
-    assert schema == flow_schema(), "Write json.dumps(flow_schema(), indent=2) to docs/flow.schema.json."
+    assert schema == flow_schema(), "Run: python -m tests.generated_docs"
     validator = jsonschema.Draft202012Validator(schema)
     validator.validate(read_document(ORDERS))
     assert not validator.is_valid({"nodes": {"a": {"retires": 1}}})
