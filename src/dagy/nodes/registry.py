@@ -9,6 +9,7 @@ import pkgutil
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from dagy.forks import ForkSafeLock
@@ -16,6 +17,8 @@ from dagy.nodes.exceptions import RegistryError
 from dagy.nodes.metadata import NodeCategory
 
 if TYPE_CHECKING:
+    from importlib.metadata import EntryPoints
+
     from dagy.nodes.base import FlowNode
 
 Node = TypeVar("Node", bound="type[FlowNode]")
@@ -23,6 +26,7 @@ Node = TypeVar("Node", bound="type[FlowNode]")
 _BUILTIN = "dagy.nodes.builtin"
 _AGENT = "dagy.integrations.agent_node"
 _FLOWGRAM = "dagy.flowgram.nodes"
+_USUAL_FAMILIES = ("code", "storage", "transforms")  # which load far sooner than the whole catalogue
 _CONTROL_TYPES = frozenset({"approval", "branch", "loop", "merge", "python_function", "subflow", "wait"})
 _log = logging.getLogger("dagy")
 
@@ -69,7 +73,7 @@ class NodeRegistry:
         if node_type.startswith("state_"):
             importlib.import_module(f"{_BUILTIN}.state")
         if node_type not in self._classes:
-            self._discover()
+            self._discover(node_type)
         return self._classes.get(node_type)
 
     def create_instance(
@@ -126,26 +130,42 @@ class NodeRegistry:
     def discover_builtin(self) -> int:
         return self.discover_package(_BUILTIN)
 
-    def _discover(self) -> None:
-        from importlib.metadata import entry_points
-
+    def _discover(self, wanted: str | None = None) -> None:
+        """Load all node types, or perhaps only the family of the one that is `wanted`."""
         with self._discovering:
             if self._discovered:
                 return
-            self._discovered = True
             own = dict(self._classes)
-            self.discover_builtin()
-            self.discover_package(_FLOWGRAM)
-            self.discover_package(_AGENT)
-            for entry in entry_points(group="dagy.nodes"):
-                try:
-                    entry.load()
-                    if not entry.attr:
-                        self.discover_package(entry.module)
-                except (Exception, SystemExit) as error:
-                    self._report(entry.value, error)
+            if wanted is None or not self._is_in_usual_families(wanted):
+                self._discover_all()
             # What the program has defined for itself wins over an installed package.
             self._classes.update({name: cls for name, cls in own.items() if not _is_builtin(cls)})
+
+    def _is_in_usual_families(self, node_type: str) -> bool:
+        for family in () if self._installed else _USUAL_FAMILIES:  # a package may replace a built-in type
+            self.discover_package(f"{_BUILTIN}.{family}")
+            if node_type in self._classes:
+                return True
+        return False
+
+    @cached_property
+    def _installed(self) -> EntryPoints:
+        from importlib.metadata import entry_points
+
+        return entry_points(group="dagy.nodes")
+
+    def _discover_all(self) -> None:
+        self._discovered = True
+        self.discover_builtin()
+        self.discover_package(_FLOWGRAM)
+        self.discover_package(_AGENT)
+        for entry in self._installed:
+            try:
+                entry.load()
+                if not entry.attr:
+                    self.discover_package(entry.module)
+            except (Exception, SystemExit) as error:
+                self._report(entry.value, error)
 
     def _report(self, name: str, error: BaseException) -> None:
         reason = f"{type(error).__name__}: {error}"
