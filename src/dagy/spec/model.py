@@ -7,12 +7,13 @@ Fields marked "live" refer to objects of this process and are never written.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import Enum
 from pathlib import Path
 from typing import Any, Final
 
 from dagy.spec.problems import Problem
+from dagy.structs import dataclass
 
 FORMAT_VERSION: Final = 1
 BODY: Final = "__durable__"

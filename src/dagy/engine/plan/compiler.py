@@ -7,7 +7,7 @@ import inspect
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -52,6 +52,7 @@ from dagy.spec.ports import ANY_PORT, Port, Ports, is_durable, is_map, node_clas
 from dagy.spec.problems import InvalidFlow
 from dagy.spec.validation.flow_rules import validate
 from dagy.spec.wiring import variables_inside
+from dagy.structs import dataclass
 from dagy.values.annotations import adapter
 from dagy.values.tables import is_table, to_arrow
 from dagy.values.types import DataType, converter
