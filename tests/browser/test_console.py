@@ -96,7 +96,7 @@ def test_the_items_of_a_long_loop_are_found_by_state_index_and_scrolling(ui, ser
 
 def approvals(count):
     ask = {"message": "Pay invoice ${{ item }}?"}
-    return {"gate": {"type": "approval", "for_each": list(range(count)), "config": ask}}
+    return {"gate": {"type": "approval", "for_each": list(range(count)), "concurrency": 1, "config": ask}}
 
 
 def test_a_click_decides_the_request_that_was_seen_whoever_else_answers(ui, server):

@@ -93,12 +93,17 @@ function Sidebar({ identity }: { identity: Identity }) {
   );
 }
 
+/** The same organisation's user stays on the page. It is called before the shell has drawn the new session. */
+function switchUser() {
+  const { owner, browser } = useSession.getState();
+  startAfresh(browser?.org === owner?.org ? undefined : "/flows");
+}
+
 export function Shell() {
   const session = useSession();
   const { owner, browser, outage } = session;
   const work = useUnsaved((unsaved) => unsaved.work);
   const signedIn = isSignedIn(session);
-  const switchUser = () => startAfresh(browser?.org === owner?.org ? undefined : "/flows");
   const isSomebodyElse = browser && !signedIn;
   useEffect(() => {
     if (isSomebodyElse && !work) switchUser();

@@ -61,9 +61,14 @@ function RunRow({ run }: { run: Schemas["RunSummary"] }) {
           </p>
         )}
       </td>
-      <td className="brief ellipsis" data-label="Deployment" title={run.environment ?? ""}>
+      <td className="brief" data-label="Deployment" title={run.environment ?? ""}>
         {run.environment ? (
-          <span className="badge">{[run.environment, run.version].filter(Boolean).join(" · ")}</span>
+          <span className="badges">
+            <span className="badge">
+              <span className="ellipsis">{run.environment}</span>
+              {run.version && ` · ${run.version}`}
+            </span>
+          </span>
         ) : (
           <span className="muted">None</span>
         )}
