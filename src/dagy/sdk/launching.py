@@ -5,11 +5,10 @@ from __future__ import annotations
 import logging
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dagy.engine.plan.definitions import as_found_today, recorded_flow
 from dagy.engine.plan.model import Plan
-from dagy.engine.preview import Verdict, preview
 from dagy.engine.runtime.options import Options
 from dagy.engine.runtime.supervisor import drive
 from dagy.executors.context import current_attempt
@@ -33,6 +32,9 @@ from dagy.store.actions import local_user
 from dagy.store.run_meta import DEFAULT_ENVIRONMENT, RunMeta
 from dagy.store.runs import Claim, RunBusy, RunRow, RunState
 from dagy.store.store import Store, StoreAddress, open_store, store_named
+
+if TYPE_CHECKING:
+    from dagy.engine.preview import Verdict
 
 _log = logging.getLogger("dagy")
 
@@ -146,6 +148,8 @@ class Rerun:
         self._draft = draft_rerun(maker, self._plan, earlier, params or {}, from_node, only_failed)
 
     def preview(self) -> list[Verdict]:
+        from dagy.engine.preview import preview
+
         return preview(self._store, self._draft.run, self._plan)
 
     def start(self, options: Options) -> Run:
