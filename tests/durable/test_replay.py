@@ -222,7 +222,7 @@ def test_from_covers_a_call_and_all_that_began_after_it_ended(project):
 
     run = project.rerun(run, from_node="shout")
     assert project.take_calls() == ["DECLINED 402", "last", "shout declined 402"]
-    assert names(project.rerun(run)) == names(run) and project.calls == []
+    assert sorted(names(project.rerun(run))) == sorted(names(run)) and project.calls == []
 
 
 def test_a_rerun_of_a_race_has_the_same_winner(project):

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, Ty
 from dagy.sdk import runs
 from dagy.sdk.base_flow import BaseFlow
 from dagy.sdk.callables import definitions
-from dagy.sdk.in_body import BodyCallable, current_body, function_identity, read_port
+from dagy.sdk.identities import function_identity
+from dagy.sdk.in_body import BodyCallable, current_body, read_port
 from dagy.sdk.loading import flow_at
 from dagy.sdk.options import FlowOptions, check_options
 from dagy.sdk.refs import FlowDefinitionError, Ref
@@ -39,6 +40,7 @@ class Flow(BaseFlow, BodyCallable, Generic[P, R]):
         super().__init__(function, settings)
         self.node_options = {}
         self._is_async = inspect.iscoroutinefunction(function)
+        self._is_made_in_body = current_body() is not None
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Run the flow and return what it returns. Inside another flow, add it as a sub-flow."""
@@ -112,7 +114,7 @@ class Flow(BaseFlow, BodyCallable, Generic[P, R]):
         return self.graph()
 
     def _identity(self, body: Pass) -> bytes:
-        return function_identity(self.function, body) if self.function else self.spec.name.encode()
+        return function_identity(self.function, body.function) if self.function else self.spec.name.encode()
 
     def _reader(self) -> Callable[[Mapping[str, bytes], Codec], Any]:
         if self.graph().returns is dict and not self._is_one_value(False):

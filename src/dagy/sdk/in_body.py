@@ -7,17 +7,14 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Coroutine, Generator, Hashable, Iterable, Mapping, Sequence
 from functools import partial
-from types import CellType, FunctionType
 from typing import TYPE_CHECKING, Any
 
 from dagy.executors.context import current_attempt
-from dagy.fingerprints.bytecode import analyse
 from dagy.sdk.callables import NodeMaker
 from dagy.sdk.refs import FlowDefinitionError, Ref
 from dagy.sdk.tracing import Trace, node_name
 from dagy.spec.model import FlowSpec, NodeSpec, ParamSpec
-from dagy.values.classes import module_name
-from dagy.values.codec import Codec, UnstorableValue, pack
+from dagy.values.codec import Codec
 from dagy.values.shapes import MapResults
 from dagy.values.tables import is_table, to_rows
 
@@ -27,7 +24,6 @@ if TYPE_CHECKING:
 
 _FOR_GRAPHS = frozenset({"after", "after_any", "keep_going", "key", "break_if", "continue_if"})
 _MOST_HEADERS = 32  # entries of a dict that is searched for secrets
-_FIXED = (str, bytes, int, float, bool, type(None), tuple)
 
 
 def current_body() -> Pass | None:
@@ -48,6 +44,7 @@ class BodyCallable(NodeMaker, ABC):
     """Something that a durable body can call."""
 
     _is_async = False
+    _is_made_in_body = False  # so what is bound to it may change from one call to the next
 
     @abstractmethod
     def _variant(self) -> Hashable:
@@ -62,8 +59,19 @@ class BodyCallable(NodeMaker, ABC):
         """What gives a call's value from its node's outputs."""
 
     def _call_in(self, body: Pass, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if self._is_async and not body.is_async:
+            self._refuse_on_a_loop()
         future = self._make(body, args, kwargs)
         return awaited(future) if self._is_async and body.is_async else future.result()
+
+    def _refuse_on_a_loop(self) -> None:
+        import asyncio
+
+        if asyncio._get_running_loop() is not None:
+            raise FlowDefinitionError(
+                f"{self.__name__}() is called on an event loop that the flow started itself. Make the flow "
+                "an `async def`, and use `await` in place of `asyncio.run`."
+            )
 
     def _submit(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Future[Any]:
         if (body := current_body()) is None:
@@ -87,6 +95,7 @@ class BodyCallable(NodeMaker, ABC):
         secrets = {port: value for port, value in inputs.items() if _names_secret(value)}
         key = (
             self._variant(),
+            self._identity(body) if self._is_made_in_body else b"",
             len(args),
             tuple(inputs),
             repr(options) if options else "",
@@ -142,38 +151,6 @@ async def awaited(future: Future[Any]) -> Any:
 
 def read_port(port: str, outputs: Mapping[str, bytes], codec: Codec) -> Any:
     return codec.decode(outputs[port]) if port in outputs else None
-
-
-def function_identity(function: Any, body: Pass) -> bytes:
-    """Its name, or for a lambda its code. What is bound to it counts as its arguments do."""
-    if isinstance(function, partial):
-        return function_identity(function.func, body) + _packed(
-            [function.args, sorted(function.keywords.items())]
-        )
-    name = getattr(function, "__qualname__", type(function).__qualname__)
-    module = module_name(str(getattr(function, "__module__", ""))).rpartition(".")[2]
-    bound: list[Any] = []
-    if type(function) is FunctionType and "<" in name:
-        bound = [analyse(function.__code__).digest] if function.__name__ == "<lambda>" else []
-        if name.startswith(f"{body.qualified_name}.<locals>."):  # made anew by each replay
-            cells = [cell.cell_contents for cell in function.__closure__ or () if not _is_empty(cell)]
-            bound += [value for value in (*cells, *(function.__defaults__ or ())) if type(value) in _FIXED]
-        name = function.__name__
-    return f"{module}:{name}".encode(errors="surrogatepass") + (_packed(bound) if bound else b"")
-
-
-def _is_empty(cell: CellType) -> bool:
-    try:
-        return cell.cell_contents is cell
-    except ValueError:
-        return True
-
-
-def _packed(value: Any) -> bytes:
-    try:
-        return pack(value)
-    except UnstorableValue:
-        return b""
 
 
 def is_async(function: Any) -> bool:

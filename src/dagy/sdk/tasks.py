@@ -12,7 +12,8 @@ from dagy.errors import DagyError
 from dagy.executors.context import current_attempt
 from dagy.nodes.execution import ExecutionContext
 from dagy.sdk.callables import definitions
-from dagy.sdk.in_body import BodyCallable, current_body, function_identity, is_async, read_port
+from dagy.sdk.identities import function_identity
+from dagy.sdk.in_body import BodyCallable, current_body, is_async, read_port
 from dagy.sdk.options import TaskOptions, check_options
 from dagy.sdk.refs import FlowDefinitionError, Ref
 from dagy.sdk.tracing import Trace, current_trace
@@ -45,7 +46,8 @@ class Task(BodyCallable, Generic[P, R]):
         self._sees_positions = sees_positions(function)
         self._returns: Any = None
         self._is_async = is_async(function)
-        definitions.count += current_body() is None
+        self._is_made_in_body = current_body() is not None
+        definitions.count += not self._is_made_in_body
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         result: R
@@ -108,7 +110,7 @@ class Task(BodyCallable, Generic[P, R]):
         return function if type(function) is FunctionType else self
 
     def _identity(self, body: Pass) -> bytes:
-        return function_identity(self.plain_function, body)
+        return function_identity(self.plain_function, body.function)
 
     def _reader(self) -> Callable[[Mapping[str, bytes], Codec], Any]:
         return functools.partial(read_port, "output")

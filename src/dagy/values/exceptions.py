@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from contextlib import suppress
-from types import MemberDescriptorType
+from types import FrameType, MemberDescriptorType
 from typing import Any
 
 from dagy.errors import message_of
@@ -82,7 +83,9 @@ def _build(parts: dict[str, Any]) -> BaseException:
     own_name, message = parts["classes"][0], parts["message"]
     args = _restored(parts.get("args", (message,)))
     for name in parts["classes"]:
-        cls: Any = classes.find(name, lambda cls: issubclass(cls, BaseException), lambda _: True)
+        cls: Any = _local_class(name) or classes.find(
+            name, lambda cls: issubclass(cls, BaseException), lambda _: True
+        )
         if cls is None:
             continue
         with suppress(Exception):
@@ -96,6 +99,17 @@ def _build(parts: dict[str, Any]) -> BaseException:
             )
             return _filled(namesake, args, parts)
     return Exception(message)
+
+
+def _local_class(name: str) -> type | None:
+    """Each replay of a body defines its classes anew, and its `except` means the one that it has now."""
+    frame: FrameType | None = sys._getframe() if "<locals>" in name else None
+    while frame is not None:
+        cls = frame.f_locals.get(name.rpartition(".")[2])
+        if isinstance(cls, type) and f"{cls.__module__}:{cls.__qualname__}" == name:
+            return cls
+        frame = frame.f_back
+    return None
 
 
 def _filled(cls: type[BaseException], args: tuple[Any, ...], parts: dict[str, Any]) -> BaseException:

@@ -10,11 +10,13 @@ from __future__ import annotations
 import asyncio
 import heapq
 import selectors
-from collections.abc import Callable, Coroutine, Generator, Iterable
+import sys
+from collections.abc import Callable, Collection, Coroutine, Generator, Iterable
 from contextvars import Context, ContextVar, copy_context
 from functools import partial
 from hashlib import blake2b
 from time import time
+from types import FrameType
 from typing import Any, NoReturn
 
 from dagy.engine.machine.messages import Unblocked
@@ -54,6 +56,19 @@ class _Selector(selectors.PollSelector):
         return super().select(0)
 
 
+def _given_to_as_completed(frame: FrameType | None) -> Collection[Any]:
+    """If that is the caller, and was given coroutines and futures alone."""
+    while frame is not None and frame.f_globals is vars(asyncio.tasks):
+        if frame.f_code.co_qualname in ("as_completed", "_AsCompletedIterator.__init__"):
+            given = frame.f_locals[frame.f_code.co_varnames[frame.f_code.co_name == "__init__"]]
+            is_plain = isinstance(given, Collection) and all(
+                asyncio.iscoroutine(each) or asyncio.isfuture(each) for each in given
+            )
+            return given if is_plain else ()
+        frame = frame.f_back
+    return ()
+
+
 class _Loop(asyncio.SelectorEventLoop):
     def __init__(self, selector: _Selector, own_timer: Callable[..., asyncio.TimerHandle | None]) -> None:
         super().__init__(selector)
@@ -61,6 +76,16 @@ class _Loop(asyncio.SelectorEventLoop):
         self.in_threads = 0
         self._own_timer = own_timer
         self._time_read = 0.0
+        self._in_order: list[Any] = []  # the coroutines that `as_completed` has yet to start, last first
+
+    def create_task(self, coro: Any, **options: Any) -> asyncio.Task[Any]:  # type: ignore[override]
+        """`as_completed` starts its coroutines in a set's order, which no replay would repeat.
+
+        It does not tell which task has which, so they are started in the order given instead.
+        """
+        if not self._in_order and (given := _given_to_as_completed(sys._getframe(1))):
+            self._in_order = [each for each in dict.fromkeys(given) if asyncio.iscoroutine(each)][::-1]
+        return super().create_task(self._in_order.pop() if self._in_order else coro, **options)
 
     def time(self) -> float:
         self._time_read = super().time()

@@ -84,7 +84,7 @@ class Pass(AttemptHost):
         self.body = body
         self.path = job.path
         self.pickles = call.work.pickle
-        self.qualified_name = getattr(call.work.target, "__qualname__", "")
+        self.function = call.work.target
         self.is_set_aside = False
         self.is_in_task = False  # its thread is running one of its calls
         self.has_timers = False

@@ -47,6 +47,8 @@ def not_repeatable(
         ]
         listed = ", ".join(f"{port}={shown(data)}" for port, data in given.items())
         other = f"{listed or 'settings'}, which the run had not given it"
+        if any(past.inputs == given for past in namesakes):
+            other = "the same arguments, but its object or a variable that it closes over has another value"
         cause = f"{callee.name}() is called with {' and '.join(changes) or other}"
     fix = (
         "The flow's code is unchanged, so it must make the same calls each time that it is replayed. Get "
