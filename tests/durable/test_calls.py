@@ -291,3 +291,28 @@ def test_what_belongs_to_a_body_is_refused_elsewhere():
         "Call the flow itself"
         in dagy.run(dagy.durable(lambda: dagy.run(fibonacci, {"n": 1}), name="a")).error["message"]
     )
+
+
+@pytest.mark.parametrize("given", ["echo.submit(1)", "[echo.submit(1)]"])
+def test_a_future_is_refused_as_an_argument(project, given):
+    run = program(project, f"@dagy.durable\ndef main():\n echo({given})").run()
+    assert "echo() is given a future as 'x'. Pass its `.result()`." in run.error["message"]
+
+
+def test_retries_on_a_whole_flow_are_refused(project):
+    text = "@dagy.durable\ndef inner(): ...\n@dagy.durable\ndef main():\n inner.options(retries=1)()"
+    assert "'retries' applies to the calls of a durable flow" in program(project, text).run().error["message"]
+
+
+def test_a_wait_with_no_time_does_not_leave_the_run_waiting(project):
+    text = """
+        @dagy.durable
+        def main():
+            for _ in range(10):
+                try:
+                    return dagy.receive("news", timeout_seconds=0)
+                except TimeoutError:
+                    pass
+            return "none"
+        """
+    assert result(program(project, text).run()) == "none"

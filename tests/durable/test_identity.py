@@ -133,3 +133,15 @@ def test_a_sync_body_that_starts_a_loop_is_told_to_be_async(project):
     text = "async def work():\n return await slowly(1)\n@dagy.durable\ndef main():\n asyncio.run(work())"
 
     assert "in place of `asyncio.run`" in program(project, text).run().error["message"]
+
+
+def test_the_set_that_asyncio_wait_gives_has_the_same_order_in_a_replay(project):
+    text = """
+        @dagy.durable
+        async def main():
+            done, _ = await asyncio.wait([asyncio.create_task(slowly(number)) for number in range(20)])
+            await dagy.aconfirm("Go?")
+            return [each.result() for each in done]
+        """
+
+    assert result(project.approve(program(project, text).run(), "confirm")) == list(range(20))

@@ -230,3 +230,22 @@ def test_a_rerun_of_a_race_has_the_same_winner(project):
     run = program(project, text).run()
     project.take_calls()
     assert (result(project.rerun(run)), project.calls) == ("quick won", [])
+
+
+def test_a_rerun_of_a_race_among_flows_has_the_same_winner(project):
+    text = """
+        @dagy.durable
+        async def short():
+            return await slowly("short", 0.5)
+
+        @dagy.durable
+        async def long():
+            return [echo(number) for number in range(10)]
+
+        @dagy.durable
+        async def main():
+            return echo([await each for each in asyncio.as_completed([short(), long()])])
+        """
+    run = program(project, text).run()
+    project.take_calls()
+    assert (result(project.rerun(run)), project.calls) == (result(run), [])

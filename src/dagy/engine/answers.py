@@ -8,6 +8,8 @@ from dagy.errors import DagyError
 MESSAGES = "@"
 """Before a topic, it makes the path under which that topic's messages are kept among a run's answers."""
 
+NO_WAIT = 0.001  # the timeout, in seconds, of a wait that only takes what is there already
+
 
 class SignalRefused(DagyError):
     """The node is not waiting, already has its answer, or cannot take this value."""

@@ -114,7 +114,8 @@ def _attribute_names(cls: type) -> tuple[frozenset[str], frozenset[str]]:
         given.update(inspect.get_annotations(base))
         for name, member in vars(base).items():
             if isinstance(member, FunctionType | NodeMaker | property):
-                code = getattr(inspect.unwrap(getattr(member, "fget", member)), "__code__", None)
+                method: Any = member.fget if isinstance(member, property) else member
+                code = getattr(inspect.unwrap(method), "__code__", None)
                 if code is not None and name in ("__init__", "__post_init__"):
                     given.update(code.co_varnames)
                 elif code is not None and not name.startswith("__"):

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
-from dagy.engine.answers import check_topic
+from dagy.engine.answers import NO_WAIT, check_topic
 from dagy.nodes.exceptions import Suspended
 from dagy.nodes.traits import Traits
 from dagy.sdk.in_body import current_body
@@ -47,7 +47,7 @@ class _BuiltIn(Task[..., Any]):
                 "tasks. A graph has the nodes `wait` and `approval`."
             )
         # A deadline that has passed still lets an answer through that is there already.
-        waiter = self if timeout is None else self.options(timeout_seconds=max(_seconds(timeout), 0.001))
+        waiter = self if timeout is None else self.options(timeout_seconds=max(_seconds(timeout), NO_WAIT))
         return waiter._make(body, (), inputs)
 
 

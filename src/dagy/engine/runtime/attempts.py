@@ -35,6 +35,7 @@ class Attempts:
         self.ledger = effects.ledger
         self.slots = effects.slots
         self._handle = effects.ledger.machine.handle  # for an event that asks for no evaluation
+        self.has_begun = False  # any attempt at all, as opposed to reuse alone
         self._codes = effects.reuse.codes.by_node
         self.active: dict[Job, Stop | None] = {}  # those under way, and how to stop each
         self.paused = False  # no further one begins
@@ -86,7 +87,7 @@ class Attempts:
             self.effects.limits.wait(job.path)
             return False
         self._handle(Began(job, self.effects.input_record(call.inputs), call.key), time())
-        self.active[job] = stop
+        self.active[job], self.has_begun = stop, True
         return True
 
     def record(self, ended: Ended) -> None:

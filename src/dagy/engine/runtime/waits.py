@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 from itertools import count
 
-from dagy.engine.answers import MESSAGES, check_answer
+from dagy.engine.answers import MESSAGES, NO_WAIT, check_answer
 from dagy.engine.history import History
 from dagy.engine.machine.messages import Answered, Timer, TimerFired
 from dagy.engine.machine.scopes import Job
@@ -102,7 +102,7 @@ class Waits:
             return True
         horizon = steady() + self._options.longest_sleep
         due_soon = (timer.job for due, _, timer in self._timers if timer.job.live and due <= horizon)
-        return any(job.wait and job.wait.kind == "timer" for job in due_soon)
+        return any(job.wait and (job.wait.kind == "timer" or job.node.timeout == NO_WAIT) for job in due_soon)
 
     def _scripted(self) -> Iterator[tuple[Job, str]]:
         """The waits that a test has an answer for, each with the name that it gave."""

@@ -16,7 +16,7 @@ from dagy.spec.expressions.templates import Constant, Template
 from dagy.spec.importing.targets import import_target
 from dagy.spec.literals import unwrap
 from dagy.spec.model import RESERVED_NAMES, UNSET, NodeSpec
-from dagy.spec.ports import Ports, node_class
+from dagy.spec.ports import Ports, is_durable, node_class
 from dagy.spec.problems import InvalidFlow, nearest, shown, suggest
 from dagy.spec.shared_limits import BadLimit, limits_in
 from dagy.spec.validation.levels import Site, is_name
@@ -128,6 +128,8 @@ def _misplaced(node: NodeSpec, key: str) -> tuple[str, str] | None:
     is_for_attempts = key in _ATTEMPT_KEYS or (key == "concurrency_limit" and not has_items)
     if is_for_attempts and node.type in ("loop", "subflow"):
         return f"'{key}' applies to the nodes inside a {node.type}, not to the whole", "Move it to them."
+    if key in _ATTEMPT_KEYS and is_durable(node):
+        return f"'{key}' applies to the calls of a durable flow, not to the whole", "Move it to its tasks."
     return None
 
 

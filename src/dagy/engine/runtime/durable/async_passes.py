@@ -9,14 +9,10 @@ from __future__ import annotations
 
 import asyncio
 import heapq
-import selectors
-import sys
-from collections.abc import Callable, Collection, Coroutine, Generator, Iterable
-from contextvars import Context, ContextVar, copy_context
-from functools import partial
+from collections.abc import Callable, Coroutine, Generator, Iterable
+from contextvars import Context, ContextVar
 from hashlib import blake2b
-from time import time
-from types import FrameType
+from time import monotonic, sleep, time
 from typing import Any, NoReturn
 
 from dagy.engine.machine.messages import Unblocked
@@ -24,7 +20,9 @@ from dagy.engine.machine.scopes import Job
 from dagy.engine.runtime.attempts import Attempts
 from dagy.engine.runtime.durable.body import INTERRUPT, Body
 from dagy.engine.runtime.durable.calls import Callee, Result, name_of
+from dagy.engine.runtime.durable.event_loop import BodyLoop, IdleSelector
 from dagy.engine.runtime.durable.passes import Future, Pass, SetAside
+from dagy.engine.runtime.ledger import unlocked
 from dagy.engine.runtime.on_loop import OnLoop
 from dagy.engine.runtime.options import Options
 from dagy.executors.context import current_attempt
@@ -33,79 +31,8 @@ from dagy.executors.work import aperform
 from dagy.fingerprints.watching import current_watch
 
 _LONG_SECONDS = 60  # a timer this far off does not keep the run's process: its deadline is journalled
+_MOST_SECONDS_TO_REUSE = 5
 _NEVER = 1e9
-_MOST_BUSY_TURNS = 1000  # a body that polls with `sleep(0)` never leaves its loop idle
-
-
-class _Selector(selectors.PollSelector):
-    """A loop asks its selector to wait only when it has nothing to do."""
-
-    def __init__(self, idle: Callable[[float | None], bool], woken: Callable[[], None]) -> None:
-        super().__init__()
-        self._idle, self._woken, self._busy_turns = idle, woken, 0
-
-    def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
-        self._busy_turns += 1
-        if timeout != 0 or self._busy_turns > _MOST_BUSY_TURNS:
-            self._busy_turns = 0
-            if self._idle(timeout):
-                try:
-                    return super().select(timeout)
-                finally:
-                    self._woken()
-        return super().select(0)
-
-
-def _given_to_as_completed(frame: FrameType | None) -> Collection[Any]:
-    """If that is the caller, and was given coroutines and futures alone."""
-    while frame is not None and frame.f_globals is vars(asyncio.tasks):
-        if frame.f_code.co_qualname in ("as_completed", "_AsCompletedIterator.__init__"):
-            given = frame.f_locals[frame.f_code.co_varnames[frame.f_code.co_name == "__init__"]]
-            is_plain = isinstance(given, Collection) and all(
-                asyncio.iscoroutine(each) or asyncio.isfuture(each) for each in given
-            )
-            return given if is_plain else ()
-        frame = frame.f_back
-    return ()
-
-
-class _Loop(asyncio.SelectorEventLoop):
-    def __init__(self, selector: _Selector, own_timer: Callable[..., asyncio.TimerHandle | None]) -> None:
-        super().__init__(selector)
-        self.plain_call_at = super().call_at
-        self.in_threads = 0
-        self._own_timer = own_timer
-        self._time_read = 0.0
-        self._in_order: list[Any] = []  # the coroutines that `as_completed` has yet to start, last first
-
-    def create_task(self, coro: Any, **options: Any) -> asyncio.Task[Any]:  # type: ignore[override]
-        """`as_completed` starts its coroutines in a set's order, which no replay would repeat.
-
-        It does not tell which task has which, so they are started in the order given instead.
-        """
-        if not self._in_order and (given := _given_to_as_completed(sys._getframe(1))):
-            self._in_order = [each for each in dict.fromkeys(given) if asyncio.iscoroutine(each)][::-1]
-        return super().create_task(self._in_order.pop() if self._in_order else coro, **options)
-
-    def time(self) -> float:
-        self._time_read = super().time()
-        return self._time_read
-
-    def call_at(  # type: ignore[override]
-        self, when: float, callback: Any, *args: Any, context: Context | None = None
-    ) -> asyncio.TimerHandle:
-        # Whoever sets a timer has just read the time, so this is the very delay that it asked for.
-        handle = self._own_timer(when - self._time_read, partial(callback, *args), context or copy_context())
-        return handle or super().call_at(when, callback, *args, context=context)
-
-    def run_in_executor(self, executor: Any, func: Any, *args: Any) -> asyncio.Future[Any]:  # type: ignore[override]
-        future = super().run_in_executor(executor, func, *args)
-        self.in_threads += 1
-        future.add_done_callback(self._left_thread)
-        return future
-
-    def _left_thread(self, _: object) -> None:
-        self.in_threads -= 1
 
 
 _calling_pass: ContextVar[AsyncPass] = ContextVar("dagy_calling_pass")
@@ -127,7 +54,7 @@ class AsyncPass(Pass):
 
     def __init__(self, body: Body) -> None:
         super().__init__(body)
-        self.loop = _Loop(_Selector(self._idle, self._woken), self._timer)
+        self.loop = BodyLoop(IdleSelector(self._idle, self._woken), self._timer)
         self.coroutines: dict[str, tuple[Callable[[], Coroutine[Any, Any, Any]], Context]] = {}  # by path
         self._on_loop: OnLoop | None = None
         self._runner = asyncio.Runner(loop_factory=lambda: self.loop)
@@ -137,6 +64,7 @@ class AsyncPass(Pass):
         self._timers: dict[str, tuple[asyncio.TimerHandle, Callable[[], object], Context]] = {}
         self._deadlines: dict[str, float] = {}  # of long timers, to be journalled
         self._likely_reused: list[tuple[int, str]] = []  # a heap, in the order of the run before
+        self._waits_for_reuse = True
         self._submitted: set[str] = set()
         self._left_over: dict[bytes, list[int]] = {}  # the numbers of withdrawn calls that take a message
         self._numbered: dict[str, tuple[bytes, int]] = {}
@@ -320,8 +248,18 @@ class AsyncPass(Pass):
                     dispatcher.reuse_or_launch(commands[0])
                 else:
                     self.body.ledger.launch(commands)
+                if dispatcher is not None:
+                    self._let_be_reused(future._path, dispatcher.attempts)
                 return
         self.body.ledger.launch(self._send())
+
+    def _let_be_reused(self, path: str, attempts: Attempts) -> None:
+        """A flow is reused call by call, on other threads. Once any call runs, a race is open again."""
+        deadline = monotonic() + _MOST_SECONDS_TO_REUSE
+        while self._waits_for_reuse and path in self.body.open and not self.is_set_aside:
+            with unlocked(self.body.ledger):
+                sleep(0.0005)
+            self._waits_for_reuse = not attempts.has_begun and monotonic() < deadline
 
     # The pass as a whole.
 

@@ -68,6 +68,13 @@ class Future(Generic[R]):
         return f"<call {self._path}>"
 
 
+def _refuse_futures(callee: Callee, inputs: Mapping[str, Any]) -> None:
+    for port, value in inputs.items():
+        if Future in map(type, value if type(value) in (list, tuple) else [value]):
+            problem = f"{callee.name}() is given a future as '{port}'. Pass its `.result()`."
+            raise PermanentError(problem) from None
+
+
 class Pass(AttemptHost):
     """It is also the `Host` of the body's own code, which may print, emit and read secrets."""
 
@@ -122,6 +129,9 @@ class Pass(AttemptHost):
             variables, own_digest = encode_arguments(callee, inputs, self._codec)
         except StoreError as error:
             self._stop(error)
+        except PermanentError:
+            _refuse_futures(callee, inputs)
+            raise
         path = self._path_for(callee, digest or own_digest)
         future: Future[Any] = Future(self, path, callee, variables)
         if self._unmade:
