@@ -5,6 +5,7 @@ import json
 import re
 import sys
 from collections import Counter
+from itertools import groupby
 from pathlib import Path
 
 import typer.main
@@ -37,14 +38,12 @@ def spans(names):
 
 def node_fields(title, rows, node_type, first_seen):
     """A port or setting that several types share is described under the first of them."""
-    lines, shared = [], {}
-    for row in rows:
-        name, kind, about = row
-        if (first := first_seen.setdefault((title, *row), node_type)) == node_type:
-            lines.append(item(f"`{name}` ({kind})", about))
+    lines = []
+    for first, run in groupby(rows, lambda row: first_seen.setdefault((title, *row), node_type)):
+        if first == node_type:
+            lines += [item(f"`{name}` ({kind})", about) for name, kind, about in run]
         else:
-            shared.setdefault(first, []).append(name)
-    lines += [f"- As in [`{first}`](#{first}): {spans(names)}" for first, names in shared.items()]
+            lines.append(f"- As in [`{first}`](#{first}): {spans(row[0] for row in run)}")
     return [f"{title}:", "\n".join(lines)] if rows else []
 
 

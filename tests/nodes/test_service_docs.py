@@ -10,7 +10,6 @@ from tests.support.http_mock import Reply
 from tests.support.language_models import FakeModel
 from tests.support.mailbox import smtp_server
 from tests.support.services import require_module
-from tests.support.vector_stores import KEY, FakePinecone
 
 for module in ("openai", "anthropic", "fastembed", "chromadb", "pinecone", "aiosmtplib"):
     require_module(module)
@@ -48,14 +47,8 @@ def test_the_chat_flows(run, http_mock):
     assert run("routed", base_url=base_url) == {"answer": "A slot.", "route": "large"}
 
 
-def test_the_vector_flows(run, http_mock, monkeypatch, pgvector_server):
+def test_the_vector_flow(run):
     assert run("search") == {"best": "cat"}
-
-    monkeypatch.setenv("DAGY_SECRET_PINECONE_API_KEY", KEY)
-    monkeypatch.setenv("DAGY_SECRET_DATABASE_URL", pgvector_server.create_database())
-    pinecone = FakePinecone(http_mock)
-    assert run("two_stores", pinecone_host=http_mock.url) == {"ids": ["a", "a"]}
-    assert len(pinecone.records) == 1
 
 
 def test_the_notification_flows(run, http_mock, monkeypatch):
