@@ -1,6 +1,6 @@
 # Two servers on one PostgreSQL, with large values in S3 and a Dask cluster for the work.
 # Not run: `docker compose config` accepts this file, but no container engine has started it.
-# docs/operating.md shows how to make the .env file that it needs.
+# docs/how-to/production.md shows how to make the .env file that it needs.
 
 name: dagy
 
