@@ -1,4 +1,4 @@
-"""A lock for state that a forked child also uses. A task may fork at any time, as `multiprocessing` does."""
+"""Keep state sound in a forked child. A task may fork at any time, as `multiprocessing` does."""
 
 from __future__ import annotations
 
@@ -6,7 +6,13 @@ import os
 import sys
 import threading
 import weakref
+from collections.abc import Callable
 from functools import cached_property
+
+
+def after_fork(in_child: Callable[[], object]) -> None:
+    if hasattr(os, "register_at_fork"):  # not on Windows
+        os.register_at_fork(after_in_child=in_child)
 
 
 class ForkSafeLock:
@@ -45,6 +51,4 @@ def _free_all() -> None:
 
 
 _locks: weakref.WeakSet[ForkSafeLock] = weakref.WeakSet()
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_free_all)
+after_fork(_free_all)

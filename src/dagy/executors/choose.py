@@ -9,6 +9,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from dagy.executors.protocol import Executor, ExecutorError, RunFacts
+from dagy.forks import after_fork
 
 if TYPE_CHECKING:
     from dagy.executors.dask.executor import DaskExecutor
@@ -28,8 +29,7 @@ class _Opened:
 
 _opened = _Opened()
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_opened.reset)
+after_fork(_opened.reset)
 
 
 def open_executor(name: str, run: RunFacts) -> Executor:

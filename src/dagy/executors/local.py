@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from collections.abc import Callable
 from contextvars import ContextVar
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING
+
+from dagy.forks import after_fork
 
 if TYPE_CHECKING:
     import asyncio
@@ -71,5 +72,4 @@ _local = _Local()
 start_thread = _local.start_thread
 shared_loop = _local.event_loop
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_local.reset)
+after_fork(_local.reset)

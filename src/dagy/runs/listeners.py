@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 
-from dagy.forks import ForkSafeLock
+from dagy.forks import ForkSafeLock, after_fork
 from dagy.store.store import Store
 
 _listeners: dict[Hashable, dict[object, Callable[[], object]]] = {}
 _lock = ForkSafeLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_listeners.clear)
+after_fork(_listeners.clear)
 
 
 @contextmanager

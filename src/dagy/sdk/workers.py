@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import os
 import threading
 from contextlib import suppress
 from functools import partial
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING, Self
 
 from dagy.errors import DagyError
 from dagy.executors.local import start_thread
-from dagy.forks import ForkSafeLock
+from dagy.forks import ForkSafeLock, after_fork
 from dagy.runs import worker as any_worker
 from dagy.runs.drafts import Draft, RunMaker, store_run
 from dagy.runs.listeners import tell_workers
@@ -79,8 +78,7 @@ class _Working:
 
 _lock = ForkSafeLock()
 _working: list[_Working] = []
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_working.clear)
+after_fork(_working.clear)
 
 
 def _stop_at_exit() -> None:

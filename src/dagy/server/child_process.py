@@ -19,6 +19,7 @@ from typing import IO, Any, Final, NoReturn
 
 import psutil
 
+from dagy.forks import after_fork
 from dagy.store.secrets import from_environment
 from dagy.values.secrecy import Masker
 
@@ -148,8 +149,7 @@ class Parent:
             sys.platform == "linux"
         ):  # Code that never lets go of the interpreter would not see the pipe close.
             ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._leave_pipes)
+        after_fork(self._leave_pipes)
 
     def _name_secret(self, secret: str) -> None:
         with suppress(OSError):

@@ -8,13 +8,13 @@ that the same run has read or written, which `prune` is therefore keeping.
 from __future__ import annotations
 
 import hashlib
-import os
 import threading
 from collections import OrderedDict, deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any, Final, NamedTuple
 
+from dagy.forks import after_fork
 from dagy.store.blobs import DELTA, BlobInfo, BlobLost, BlobStore
 from dagy.values import wire
 from dagy.values.deltas import Delta, applied, delta_between
@@ -65,8 +65,7 @@ class _AtHand:
 
 
 _at_hand = _AtHand()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_at_hand.clear)
+after_fork(_at_hand.clear)
 
 
 class RunBlobs:

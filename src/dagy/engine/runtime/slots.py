@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from collections import deque
 from collections.abc import Collection, Hashable, Mapping
@@ -11,6 +10,7 @@ from time import time
 
 from dagy.engine.machine.scopes import Job
 from dagy.engine.runtime.ledger import Ledger
+from dagy.forks import after_fork
 from dagy.store.journal import NodeQueued
 
 Pool = tuple[Hashable, int]  # a name, and how many slots there are
@@ -105,5 +105,4 @@ def _forget_all() -> None:
     _queues.clear()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_all)
+after_fork(_forget_all)

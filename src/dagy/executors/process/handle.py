@@ -25,6 +25,7 @@ from dagy.executors.process.parcel import Imports, Parcel
 from dagy.executors.process.worker import Report
 from dagy.executors.protocol import Failed, Outcome
 from dagy.fingerprints.user_code import is_installed
+from dagy.forks import after_fork
 
 CRASHED = "WorkerCrashed"
 _PIPE_BYTES = 1 << 20  # no pipe holds more
@@ -224,8 +225,7 @@ def _end_all() -> None:
 
 
 atexit.register(_end_all)
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_live.clear)  # A fork owns none of them.
+after_fork(_live.clear)  # A fork owns none of them.
 
 
 def _cause_of_death(code: int | None) -> str:
