@@ -11,7 +11,7 @@ import typer
 from dagy.cli.arguments import AsJson, FlowPath, checked_flow, existing_store
 from dagy.cli.terminal import Terminal, cell, problem_document
 from dagy.cli.values import brief
-from dagy.cli.wording import counted, shortened
+from dagy.cli.wording import counted
 from dagy.errors import DagyError
 from dagy.spec.credentials import name_secrets, written_credentials
 from dagy.spec.document import to_document
@@ -20,6 +20,7 @@ from dagy.spec.literals import unwrap
 from dagy.spec.model import UNSET, FlowSpec, NodeSpec
 from dagy.spec.problems import InvalidFlow, Problem
 from dagy.store.runs import DEFAULT_ORG
+from dagy.values.text import shortened
 
 _STARTER = Path(__file__).with_name("starter")
 _STARTER_FILES = ("flow.yaml", "steps.py", "orders.csv")

@@ -8,7 +8,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from dagy.cli.terminal import Terminal, cell
-from dagy.cli.wording import counted, duration, run_state, shortened, spending
+from dagy.cli.wording import counted, duration, run_state, spending
 from dagy.engine.history import History
 from dagy.engine.paths import address_of
 from dagy.engine.preview import Verdict
@@ -17,6 +17,7 @@ from dagy.spec.graph import stages
 from dagy.spec.model import FlowSpec
 from dagy.store.runs import RunRow
 from dagy.store.store import Store
+from dagy.values.text import shortened
 
 _STYLES = {"reuse": "cyan", "run": "bold yellow", "maybe": "yellow", "skip": "dim"}
 _TOTALS = {

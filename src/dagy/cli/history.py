@@ -13,7 +13,7 @@ from dagy.cli.progress import log_lines
 from dagy.cli.report import Report, node_row, show_error
 from dagy.cli.terminal import Terminal, cell
 from dagy.cli.values import brief, show_values
-from dagy.cli.wording import COLOURS, duration, local_time, run_state, shortened
+from dagy.cli.wording import COLOURS, duration, local_time, run_state
 from dagy.engine.history import NodeHistory
 from dagy.engine.paths import AmbiguousPath, address_of, full_path
 from dagy.errors import DagyError
@@ -23,6 +23,7 @@ from dagy.store.journal import Logged
 from dagy.store.runs import RunRow, RunState
 from dagy.store.store import Store
 from dagy.values.jsonform import to_json
+from dagy.values.text import shortened
 
 _FOLLOW_SECONDS = 0.2
 

@@ -13,11 +13,12 @@ from typing import TYPE_CHECKING
 
 from dagy.cli.streamed_text import StreamedText
 from dagy.cli.terminal import Terminal, aligned, cell, text
-from dagy.cli.wording import COLOURS, counted, duration, local_time, shortened, spending
+from dagy.cli.wording import COLOURS, counted, duration, local_time, spending
 from dagy.engine.plan.definitions import recorded_flow
 from dagy.executors.context import current_attempt
 from dagy.store.journal import Entry, Logged, NodeCompleted, NodeRetrying, NodeWaiting, TokensUsed
 from dagy.store.store import Store
+from dagy.values.text import shortened
 
 if TYPE_CHECKING:
     from rich.live import Live

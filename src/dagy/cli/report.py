@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from dagy.cli.arguments import command_line
 from dagy.cli.terminal import Terminal, cell
 from dagy.cli.values import brief, show_values
-from dagy.cli.wording import COLOURS, counted, duration, local_time, run_state, shortened, spending
+from dagy.cli.wording import COLOURS, counted, duration, local_time, run_state, spending
 from dagy.engine.history import History, NodeHistory
 from dagy.engine.paths import address_of
 from dagy.nodes.execution import NodeState
@@ -21,6 +21,7 @@ from dagy.runs.calls import call_arguments, call_name, call_tree
 from dagy.runs.views import node_histories, run_document
 from dagy.store.runs import RunRow, RunState
 from dagy.store.store import MEMORY, Store
+from dagy.values.text import shortened
 
 if TYPE_CHECKING:
     from rich.text import Text

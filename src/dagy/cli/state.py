@@ -8,10 +8,11 @@ from dagy.cli.arguments import AsJson, StorePlace, existing_store
 from dagy.cli.maintenance import Org
 from dagy.cli.terminal import Terminal, cell
 from dagy.cli.values import brief
-from dagy.cli.wording import local_time, shortened
+from dagy.cli.wording import local_time
 from dagy.runs.state import checked_key, describe, existing, value_like
 from dagy.store.runs import DEFAULT_ORG
 from dagy.store.store import open_store
+from dagy.values.text import shortened
 
 Flow = Annotated[str, typer.Argument(metavar="FLOW", help="The flow's name.")]
 Key = Annotated[str, typer.Argument(metavar="KEY")]

@@ -48,10 +48,6 @@ def local_time(seconds: float) -> str:
     return f"{datetime.fromtimestamp(seconds):%Y-%m-%d %H:%M:%S}"
 
 
-def shortened(words: str, length: int) -> str:
-    return words if len(words) <= length else f"{words[: length - 1]}…"
-
-
 def run_state(run: RunRow) -> str:
     """The stored state, but `interrupted` for a run whose process has died."""
     return "interrupted" if run.state is RunState.RUNNING and not run.has_live_owner else run.state.value

@@ -16,6 +16,7 @@ from dagy.formats.numbers import STORED_POINT
 from dagy.formats.options import ReadOptions
 from dagy.formats.sheet_markup import read_markup
 from dagy.values.jsonform import to_text
+from dagy.values.text import first_few
 
 _COVER_LINES = 5
 
@@ -60,10 +61,10 @@ def _rows(data: bytes, sheet: Any, warn: Callable[[str], None]) -> list[Row]:
         warn("Error cells are null, and a format's leading zeros are left out. Save it as .xlsx.")
     else:
         if markup.errors:
-            warn(f"Error cells are read as null: {_listed(markup.errors)}. Correct their formulas.")
+            warn(f"Error cells are read as null: {first_few(markup.errors, 5)}. Correct their formulas.")
         if markup.uncalculated:
             warn(
-                f"Formulas that were never calculated are read as null: {_listed(markup.uncalculated)}. "
+                f"Formulas that were never calculated are read as null: {first_few(markup.uncalculated, 5)}. "
                 "Open the file in a spreadsheet program, and save it."
             )
     digits = markup.digits if markup else {}
@@ -78,10 +79,6 @@ def _rows(data: bytes, sheet: Any, warn: Callable[[str], None]) -> list[Row]:
             ]
         rows.append(Row(row + 1, texts))
     return rows
-
-
-def _listed(cells: list[str]) -> str:
-    return ", ".join(cells[:5]) + (f" and {len(cells) - 5:,} more" if len(cells) > 5 else "")
 
 
 def _first_table(sheets: Iterable[Any]) -> Any:

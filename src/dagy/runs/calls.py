@@ -11,6 +11,7 @@ from dagy.engine.history import History
 from dagy.errors import DagyError
 from dagy.values.codec import has_blobs
 from dagy.values.jsonform import preview
+from dagy.values.text import shortened
 
 _DIGEST: Final = re.compile(r"\[[0-9a-f]{12}\]$")
 _LONGEST_ARGUMENT: Final = 60  # characters
@@ -62,4 +63,4 @@ def _brief(value: bytes | None, view: Callable[[bytes], Any]) -> str:
         text = json.dumps(preview(view(value), rows=4, chars=_LONGEST_ARGUMENT), ensure_ascii=False)
     except DagyError:
         return "…"
-    return text if len(text) <= _LONGEST_ARGUMENT else f"{text[: _LONGEST_ARGUMENT - 1]}…"
+    return shortened(text, _LONGEST_ARGUMENT)

@@ -19,8 +19,7 @@ from dagy.spec.literals import write_setting
 from dagy.spec.model import FlowSpec, NodeSpec
 from dagy.store.runs import RunRow
 from dagy.store.store import Store
-
-_MOST_NAMED = 8
+from dagy.values.text import first_few
 
 
 class Edits(NamedTuple):
@@ -38,7 +37,7 @@ class Edits(NamedTuple):
             f"`dagy rerun {run_id}` takes the flow as it is now."
         )
         sentences = ("code", self.code, kept), ("config", self.config, kept), ("wiring", self.wiring, rewired)
-        return [f"The {what} of {_some(names)} {ending}" for what, names, ending in sentences if names]
+        return [f"The {what} of {first_few(names, 8)} {ending}" for what, names, ending in sentences if names]
 
 
 def edits_since(store: Store, run: RunRow, plan: Plan, today: FlowSpec | None) -> Edits:
@@ -78,8 +77,3 @@ def _settings(node: NodeSpec) -> Any:
     return {
         name: write_setting(value) for name, value in node.config.items() if name not in code_fields(node)
     }
-
-
-def _some(names: list[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(names[:_MOST_NAMED]) + more

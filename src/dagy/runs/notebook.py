@@ -8,6 +8,7 @@ from itertools import islice
 
 from dagy.spec.graph import dependencies, kind_of, stages
 from dagy.spec.model import FlowSpec
+from dagy.values.text import shortened
 
 _MOST_NODES = 200
 _LONGEST_LABEL = 22
@@ -56,7 +57,7 @@ def table_html(title: str, headings: Sequence[str], rows: Iterable[Sequence[obje
 
 
 def _label(text: str) -> str:
-    return escape(text if len(text) <= _LONGEST_LABEL else f"{text[: _LONGEST_LABEL - 1]}…")
+    return escape(shortened(text, _LONGEST_LABEL))
 
 
 def _rest(total: int) -> str:

@@ -18,6 +18,7 @@ from dagy.store.store import Store
 from dagy.values.codec import Codec, has_blobs
 from dagy.values.jsonform import to_json, to_text
 from dagy.values.shapes import ErrorDetails
+from dagy.values.text import shortened
 
 # What a node that the journal does not mention is doing, by the state of its run.
 _UNMENTIONED = {
@@ -138,7 +139,7 @@ class NodeRecord:
         else:
             result = "…" if has_blobs(stored) else to_text(self._codec.view(stored))
         state = "reused" if past.reused else past.state.value
-        return self.path, state, past.attempts, seconds, result if len(result) <= 120 else f"{result[:119]}…"
+        return self.path, state, past.attempts, seconds, shortened(result, 120)
 
     def __repr__(self) -> str:
         return f"<NodeRecord {self.path}: {self.state}>"

@@ -1,4 +1,4 @@
-"""Users' text as it arrives: bytes in some encoding, and JSON that may be mistyped."""
+"""Users' text: decode its bytes, say what is wrong with its JSON, and cut it to fit a message."""
 
 import codecs
 import re
@@ -39,3 +39,11 @@ def json_fix(text: str, position: int) -> str:
     if "```" in text:
         return "Keep only the JSON inside the Markdown code fence."
     return "Look there for a missing or extra comma, quote or bracket."
+
+
+def shortened(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[: length - 1]}…"
+
+
+def first_few(names: list[str], most: int) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
