@@ -43,9 +43,7 @@ class Fingerprints:
         self._guards = Guards()
         self._variables = Variables()
         self._memo: dict[Any, Any] = {}
-        self._known: dict[
-            Any, tuple[Code, Any]
-        ] = {}  # with the object, so that its id is not given to another
+        self._known: dict[Any, tuple[Code, Any]] = {}  # with the object, so that its id is not reused
         self._lock = ForkSafeLock()
 
     def hold(self) -> bool:

@@ -49,9 +49,7 @@ class Variables:
 class Builders:
     def __init__(self, roots: Sequence[str], variables: Variables) -> None:
         self.slice = Slice(roots, for_objects=True)
-        self.local: list[
-            tuple[str, bytes]
-        ] = []  # by label, for statements that are not a module's variable's
+        self.local: list[tuple[str, bytes]] = []  # by label, the statements of no module's variable
         self._variables = variables
 
     def add(self, origin: Origin, root: Any) -> bool:

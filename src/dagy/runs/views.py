@@ -75,63 +75,63 @@ class LogLine(NamedTuple):
 class NodeRecord:
     """What became of one node path."""
 
-    __slots__ = ("_codec", "_trace", "path")
+    __slots__ = ("_codec", "_past", "path")
 
     def __init__(self, path: str, past: NodeHistory, codec: Codec) -> None:
         self.path = path
-        self._trace = past
+        self._past = past
         self._codec = codec
 
     @property
     def state(self) -> NodeState:
-        return self._trace.state
+        return self._past.state
 
     @property
     def attempts(self) -> int:
-        return self._trace.attempts
+        return self._past.attempts
 
     @property
     def reused(self) -> bool:
         """Whether the result came from an earlier run or from the cache."""
-        return self._trace.reused
+        return self._past.reused
 
     @property
     def reason(self) -> str | None:
         """Why it was skipped."""
-        return self._trace.reason
+        return self._past.reason
 
     @property
     def error(self) -> ErrorDetails | None:
         """`type`, `message`, `node` and `traceback`."""
-        return ErrorDetails(self._trace.error) if self._trace.error else None
+        return ErrorDetails(self._past.error) if self._past.error else None
 
     @property
     def inputs(self) -> dict[str, Any]:
-        return {port: self._codec.decode(value) for port, value in (self._trace.inputs or {}).items()}
+        return {port: self._codec.decode(value) for port, value in (self._past.inputs or {}).items()}
 
     @property
     def outputs(self) -> dict[str, Any]:
-        return {port: self._codec.decode(value) for port, value in (self._trace.outputs or {}).items()}
+        return {port: self._codec.decode(value) for port, value in (self._past.outputs or {}).items()}
 
     @property
     def usage(self) -> dict[str, int]:
-        return {"input_tokens": self._trace.input_tokens, "output_tokens": self._trace.output_tokens}
+        return {"input_tokens": self._past.input_tokens, "output_tokens": self._past.output_tokens}
 
     @property
     def cost_usd(self) -> float | None:
-        return self._trace.cost_usd
+        return self._past.cost_usd
 
     @property
     def started_at(self) -> datetime | None:
-        return _moment(self._trace.started_at)
+        return _moment(self._past.started_at)
 
     @property
     def ended_at(self) -> datetime | None:
-        return _moment(self._trace.ended_at)
+        return _moment(self._past.ended_at)
 
     def _row(self) -> tuple[object, ...]:
         """For a notebook. A large result is not fetched."""
-        past = self._trace
+        past = self._past
         seconds = f"{past.ended_at - past.started_at:.3f}" if past.started_at and past.ended_at else ""
         stored = next(iter((past.outputs or {}).values()), None)
         if self.error or stored is None:

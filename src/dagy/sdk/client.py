@@ -33,6 +33,7 @@ _PATIENCE_SECONDS: Final = 60  # with a server that has answered before, and may
 _AWAY: Final = (429, 502, 503, 504)
 _PAGE: Final = 1_000
 _PAST_ALL_EVENTS: Final = 2**31 - 1
+_lock = ForkSafeLock()
 
 
 @dataclass(frozen=True, slots=True)
@@ -245,9 +246,6 @@ def _wait(work: Coroutine[Any, Any, T]) -> T:
         return future.result()
     finally:
         future.cancel()
-
-
-_lock = ForkSafeLock()
 
 
 class Client:

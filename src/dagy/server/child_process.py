@@ -145,9 +145,7 @@ class Parent:
         os.dup2(2, 1)
         self._output = os.dup(2)
         Masker.listeners.append(cache(self._name_secret))
-        if (
-            sys.platform == "linux"
-        ):  # Code that never lets go of the interpreter would not see the pipe close.
+        if sys.platform == "linux":  # Code that holds the interpreter would not see the pipe close.
             ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         after_fork(self._leave_pipes)
 

@@ -54,7 +54,7 @@ class RunRequests:
         return run
 
     def start(self, caller: Caller, name: str, request: RunRequest, key: str | None) -> RunRow:
-        org, run_id, fingerprint = caller.org, request.run_id, None
+        org, run_id, digest = caller.org, request.run_id, None
         moment = logical_text(request.logical_time)
         if run_id is None and key is not None:
             run_id = _digest([org, name, key])
@@ -62,7 +62,7 @@ class RunRequests:
             raise Refusal(422, "Ids of 20 hex digits are kept for triggers. Choose another.", field="run_id")
         if run_id is not None:
             asked = [write_data(request.params), request.environment, request.version]
-            fingerprint = _digest([*asked, moment] if moment else asked)
+            digest = _digest([*asked, moment] if moment else asked)
         if run_id is None or not self._store.runs.find(run_id):
             program, environment = self._chosen(org, name, request)
             maker = self._maker_for(caller, program, request.params)
@@ -70,7 +70,7 @@ class RunRequests:
                 request.params,
                 run_id=run_id,
                 environment=environment,
-                request=fingerprint,
+                request=digest,
                 logical_time=moment,
             )
             set_turn(draft.run, request.priority, request.delay_seconds)
@@ -78,9 +78,9 @@ class RunRequests:
                 return draft.run
             run_id = draft.run.id
         earlier = self._store.runs.get(run_id)
-        if request.run_id and (earlier.org, earlier.flow, earlier.meta.request) != (org, name, fingerprint):
+        if request.run_id and (earlier.org, earlier.flow, earlier.meta.request) != (org, name, digest):
             raise Refusal(409, f"Another request started run {run_id}. Use another id.", field="run_id")
-        if earlier.meta.request != fingerprint:
+        if earlier.meta.request != digest:
             message = f"This key started run {run_id} with another request. Use a new key for a new run."
             raise Refusal(422, message, field="Idempotency-Key")
         return earlier

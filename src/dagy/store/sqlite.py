@@ -38,9 +38,8 @@ class SqliteDatabase:
         self._level = "FULL" if sync else "NORMAL"
         self._lock = threading.RLock()
         self._reading = threading.Lock()
-        self._cursor: sqlite3.Cursor | None = (
-            self._connect()
-        )  # this and the next are None until a forked child needs them
+        # In a forked child, both are None until it needs them.
+        self._cursor: sqlite3.Cursor | None = self._connect()
         self._reader: sqlite3.Cursor | None = None
         _databases.add(self)
 

@@ -43,9 +43,7 @@ async def stream(store: Store, listeners: RunListeners, run_id: str, after: int)
     with listeners.about(run_id) as listener:
         while not listeners.closing:
             try:
-                run = await run_in_threadpool(
-                    runs.find, run_id
-                )  # first: if it had ended, its journal is whole
+                run = await run_in_threadpool(runs.find, run_id)  # first: if ended, its journal is whole
                 async for text in iterate_in_threadpool(batches(run) if run else ()):
                     if listeners.closing:
                         return

@@ -187,14 +187,14 @@ class _Splicer:
             plan.kept.update(dict.fromkeys(merges, (None, None)))
         else:
             inherited = set()
-        gone = {_fingerprint(old[key]): entry for key, entry in own.items() if key not in new}
+        gone = {_sorted_json(old[key]): entry for key, entry in own.items() if key not in new}
         previous = next((entry for entry in reversed(written.entries) if entry in plan.kept), None)
         for key, value in new.items():
             if key in own:
                 previous = own[key]
             elif key in inherited and _same(old[key], value):
                 continue
-            elif gone and (entry := gone.pop(_fingerprint(value), None)):
+            elif gone and (entry := gone.pop(_sorted_json(value), None)):
                 plan.kept[entry], plan.renamed[entry] = (value, value), key
                 previous = entry
             else:
@@ -323,7 +323,7 @@ def _plan_list(written: Written, old: list[Any], new: list[Any]) -> _Plan:
     return _Plan(kept, {previous: additions} if additions else {}, {})
 
 
-def _fingerprint(value: Any) -> str:
+def _sorted_json(value: Any) -> str:
     return json.dumps(value, sort_keys=True)
 
 

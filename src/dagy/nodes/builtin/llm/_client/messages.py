@@ -38,9 +38,8 @@ _ENDINGS: Final[dict[str, FinishReason]] = {
 
 class _Call(ToolCallPart):
     def args_as_json_str(self) -> str:
-        return json.dumps(
-            self.args
-        )  # spaced, as models write it: the text is part of a server's cached prompt
+        """Spaced, as models write it: the text is part of a server's cached prompt."""
+        return json.dumps(self.args)
 
 
 def history(messages: Sequence[Message], system: str) -> list[ModelMessage]:
