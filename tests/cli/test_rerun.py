@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -169,3 +170,6 @@ def test_a_flow_of_built_in_nodes_alone_records_what_it_wrote(project):
     node = "{type: file_write, config: {path: a.json}, inputs: {data_in: [1]}}"
     project.write("plain.yaml", f"name: plain\nnodes:\n  save: {node}\n")
     subprocess.run([sys.executable, "-m", "dagy", "run", "plain.yaml"], check=True)
+    project.write("a.json", "edited")
+    subprocess.run([sys.executable, "-m", "dagy", "rerun"], check=True)
+    assert "edited" not in Path("a.json").read_text()
