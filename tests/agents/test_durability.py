@@ -145,7 +145,7 @@ def scaled(ctx: RunContext, x: int) -> int:
     assert result(dagy.rerun(first.id, params={"deps": 5})) == "10"
 
 
-def served(model, **options):
+def served(model, toolsets=(), **options):
     from pydantic_ai import Agent
     from pydantic_ai.models.openai import OpenAIChatModel
     from pydantic_ai.providers.openai import OpenAIProvider
@@ -155,7 +155,10 @@ def served(model, **options):
     provider = OpenAIProvider(base_url=model.config["base_url"], api_key=KEY)
     provider.client.max_retries = 0
     return Agent(
-        OpenAIChatModel("small", provider=provider), name="a", capabilities=[DagyDurability(**options)]
+        OpenAIChatModel("small", provider=provider),
+        name="a",
+        toolsets=toolsets,
+        capabilities=[DagyDurability(**options)],
     )
 
 
@@ -231,3 +234,25 @@ def test_inside_a_task_an_agent_is_counted_and_outside_a_run_it_is_plain(model):
     run = dagy.run(dagy.flow(lambda: ask(), name="asking"))
     assert (result(run), run.usage) == ("Yes.", {"input_tokens": 10, "output_tokens": 3})
     assert served(model).run_sync("Well?").output == "Yes."
+
+
+def test_one_agent_serves_runs_at_once_and_in_turn_over_kept_connections(model, monkeypatch):
+    from pydantic_ai.mcp import MCPToolset
+
+    from tests.support import http_mock
+    from tests.support.examples import EXAMPLES
+
+    monkeypatch.setattr(http_mock._Handler, "protocol_version", "HTTP/1.1")
+    policies = MCPToolset(EXAMPLES / "support" / "policies.py", id="policies", init_timeout=120)
+    agent = served(model, [policies])
+    model.says(
+        lambda text: text if "days" in text else model.reply(calls=[("return_policy", {"item": text})])
+    )
+
+    @dagy.durable
+    async def main(item):
+        return (await agent.run(item)).output
+
+    for items in (["cup", "pan", "pot"], ["jar"]):
+        handles = [dagy.start(main, {"item": item}) for item in items]
+        assert [handle.result(150).split()[1] for handle in handles] == items

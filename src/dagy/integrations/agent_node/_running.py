@@ -11,7 +11,7 @@ from pydantic_ai.usage import RunUsage, UsageLimits
 from dagy.engine.plan.bindings import value_of
 from dagy.integrations.agent_node._tools import function_tool, server_tools
 from dagy.integrations.agent_node.settings import AgentConfig
-from dagy.integrations.pydantic_ai import DagyDurability
+from dagy.integrations.pydantic_ai.durability import OneBodyDurability
 from dagy.nodes import ConfigError, ExecutionContext, PermanentError
 from dagy.nodes.builtin.llm._client.chat_model import ChatModel
 from dagy.nodes.builtin.llm._client.messages import flow_messages, history
@@ -74,7 +74,7 @@ def _agent(settings: AgentConfig, model: ChatModel, context: ExecutionContext) -
         tools=[function_tool(tool, context.folder) for tool in settings.tools if not tool.mcp],
         toolsets=[server_tools(*pair, number, context.folder) for number, pair in enumerate(servers)],
         retries=settings.max_repairs,
-        capabilities=[DagyDurability(stream=settings.stream, **_request_options(context))],
+        capabilities=[OneBodyDurability(stream=settings.stream, **_request_options(context))],
     )
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any, TypedDict, Unpack
+from typing import Any, ClassVar, TypedDict, Unpack
 
 import pydantic_ai
 from pydantic_ai import (
@@ -33,6 +33,7 @@ from pydantic_ai.models import Model, ModelRequestContext
 from pydantic_ai.tools import AgentDepsT
 
 from dagy.executors.context import current_attempt
+from dagy.forks import after_fork
 from dagy.integrations.pydantic_ai.operations import Operations
 from dagy.nodes.builtin.llm._client.messages import text_in
 from dagy.nodes.builtin.llm._client.spending import Spending
@@ -68,11 +69,13 @@ class DagyDurability(BaseDurabilityCapability[AgentDepsT]):
         codec=JSON_CODEC,
         toolset_lifecycles={
             "function": "enter-always",
-            "mcp": "enter-in-durable-unit",
+            "mcp": "enter-outside-durable",
             "dynamic": "enter-never",
         },
         unsupported_runtime_toolset_kinds=frozenset({"function", "mcp", "dynamic"}),
     )
+
+    _shares_clients: ClassVar[bool] = True  # with other runs
 
     def __init__(
         self,
@@ -92,7 +95,7 @@ class DagyDurability(BaseDurabilityCapability[AgentDepsT]):
         return current_body() is not None
 
     def get_durable_operation_backend(self) -> Operations:
-        return Operations(self.name, self._options, self._streams, self._model_for)
+        return Operations(self.name, self._options, self._streams, self._shares_clients, self._model_for)
 
     async def _model_for(self, params: ModelRequestParams) -> Model:
         return await self._resolve_model_for_request(params.model_id, params.run_context)
@@ -160,6 +163,16 @@ class DagyDurability(BaseDurabilityCapability[AgentDepsT]):
             pass
 
 
+class OneBodyDurability(DagyDurability[AgentDepsT]):
+    """For an agent that its body makes. Its clients are the body's own, and keep their sessions."""
+
+    engine_spec = replace(
+        DagyDurability.engine_spec,
+        toolset_lifecycles={**DagyDurability.engine_spec.toolset_lifecycles, "mcp": "enter-in-durable-unit"},
+    )
+    _shares_clients = False
+
+
 async def _approval(call: ToolCallPart) -> bool | ToolDenied:
     answer = await waits.aconfirm(f"Allow {call.tool_name}?", input=call.args_as_dict())
     reason = answer.get("comment") or answer.get("reason")
@@ -183,3 +196,6 @@ class _Threads(ThreadPoolExecutor):
 @cache
 def _threads() -> _Threads:
     return _Threads(256, "dagy-tool")
+
+
+after_fork(_threads.cache_clear)  # A child would count on threads that it does not have.

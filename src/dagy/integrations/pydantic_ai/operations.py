@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -31,6 +32,7 @@ from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.toolsets.function import FunctionToolsetTool
 
+from dagy.executors.local import enter_loop, shared_loop
 from dagy.integrations.pydantic_ai import identities
 from dagy.nodes import NodeError
 from dagy.nodes.builtin.llm._client.failures import failure_of, said_by
@@ -42,6 +44,7 @@ from dagy.sdk.tasks import context
 from dagy.values.tables import is_table, to_rows
 
 Operation = DurableOperation[Any, Any, Any]
+Work = Callable[[], Awaitable[Any]]
 ToolCall = ToolsetCallToolParams | DynamicToolsetCallToolParams
 
 
@@ -60,12 +63,13 @@ class Operations(RegisteredOperationBackend[Mapping[str, Any]]):
         agent: str,
         model_options: Mapping[str, Any],
         streams: bool,
+        shares_clients: bool,
         model_for: Callable[[ModelRequestParams], Awaitable[Model]],
     ) -> None:
         config: Any = RoleBasedOperationConfig(model={}, event={}, capability={}, tool={})
         super().__init__(namer=JournalOperationNamer(agent), config=config)
         self._agent, self._model_options, self._streams = agent, model_options, streams
-        self._model_for = model_for
+        self._model_for, self._shares_clients = model_for, shares_clients
         self._streaming: Operation | None = None
 
     def execution_attempt(self) -> int:
@@ -109,9 +113,11 @@ class Operations(RegisteredOperationBackend[Mapping[str, Any]]):
             "prompt": identities.latest_prompt(params.messages),
             "setup": identities.setup(params, model),
         }
+        scripts = _scripts(model)
+        work = ask if scripts else self._by_client(ask)
         try:
             return await self._recorded(
-                operation, "model", identity, ask, shown, _scripts(model), self._model_options
+                operation, "model", identity, work, shown, scripts, self._model_options
             )
         except NodeError as failure:
             if hasattr(failure, "model_error"):
@@ -134,9 +140,8 @@ class Operations(RegisteredOperationBackend[Mapping[str, Any]]):
             rests_on += declared, identities.of_server(toolset)
         shown = {"arguments": arguments, "setup": identities.digest(rests_on)}
         code = () if function is None else (function,)
-        return await self._recorded(
-            operation, params.name, identity, partial(operation.handler, params), shown, code
-        )
+        work = self._work(operation, params)
+        return await self._recorded(operation, params.name, identity, work, shown, code)
 
     async def _do(self, name: str, operation: Operation, params: Any) -> Any:
         given = [
@@ -150,15 +155,32 @@ class Operations(RegisteredOperationBackend[Mapping[str, Any]]):
         is_listing = isinstance(operation.operation_id, ToolsetGetToolsId | ToolsetGetInstructionsId)
         name = name.partition("__")[2] or name if is_listing else name
         # What these rest on cannot be seen from here, so a rerun does them again.
-        work = partial(operation.handler, params)
+        work = self._work(operation, params)
         return await self._recorded(operation, name, identity, work, {}, (), {"reuse": False})
+
+    def _work(self, operation: Operation, params: Any) -> Work:
+        kind, work = operation.operation_id, partial(operation.handler, params)
+        is_mcp = getattr(kind, "toolset_kind", "") == "mcp" or isinstance(kind, ToolsetGetInstructionsId)
+        return self._by_client(work) if is_mcp or operation.config_role == "model" else work
+
+    def _by_client(self, work: Work) -> Work:
+        """A module's agent serves many runs, each on its own loop, but its connections belong to one loop."""
+
+        async def awaited() -> Any:
+            enter_loop()
+            return await work()
+
+        def on_shared_loop() -> Awaitable[Any]:
+            return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(awaited(), shared_loop()))
+
+        return on_shared_loop if self._shares_clients else work
 
     async def _recorded(
         self,
         operation: Operation,
         name: str,
         identity: str,
-        work: Callable[[], Awaitable[Any]],
+        work: Work,
         shown: Mapping[str, Any],
         code: Sequence[Any],
         options: Mapping[str, Any] | None = None,
