@@ -27,6 +27,18 @@ def typed(day: datetime.date, names: dict[int, str], data: bytes, n: int = 1):
     return show(day, names, data, n)
 """
 
+MIXED = """
+import datetime, dagy
+
+@dagy.task
+def show(n, ids, share, is_new):
+    return " ".join(map(repr, [n, ids, share, is_new]))
+
+@dagy.flow(name="{name}")
+def mixed(day: datetime.date, n: int, ids: list[int], share: float, is_new: bool):
+    return show(n, ids, share, is_new)
+"""
+
 
 @pytest.fixture
 def store(server):
@@ -74,9 +86,24 @@ def test_both_convert_parameters_alike(server, api):
 
     assert api.run(name, params)["outputs"] == dagy.run(file, params).outputs
     assert dagy.run(file, params).outputs["result"] == "[datetime.date(2030, 1, 2), {1: 'a'}, b'abc', 1]"
-    assert api.post(f"/flows/{name}/runs", json={"params": params | {"n": "5"}}).status_code == 422
+
+
+def test_the_api_converts_plain_parameters_too_in_a_flow_that_takes_a_class(server, api):
+    name = unique()
+    file = server.write(f"{name}.py", MIXED.format(name=name))
+    params = {"day": "2030-01-02", "n": "5", "ids": ["1", 2.0], "share": 1, "is_new": "yes"}
+
+    run = api.run(name, params)
+    rerun = api.ok("POST", f"/runs/{run['run_id']}/rerun?wait=true", {"params": {"n": "6"}})
+    refused = api.post(f"/flows/{name}/runs", json={"params": params | {"ids": ["many"]}})
+
+    assert (run["outputs"], rerun["outputs"]) == (
+        {"result": "5 [1, 2] 1.0 True"},
+        {"result": "6 [1, 2] 1.0 True"},
+    )
+    assert (refused.status_code, fields(refused)) == (422, ["params"])
     with pytest.raises(dagy.InvalidFlow, match="whole number"):
-        dagy.run(file, params | {"n": "5"})
+        dagy.run(file, params)
 
 
 def test_what_a_task_emits_is_in_the_stream(api):

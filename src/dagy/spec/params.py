@@ -115,6 +115,16 @@ def check_param(spec: FlowSpec, name: str, value: Any) -> Any:
     return value
 
 
+def as_annotated(spec: FlowSpec, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Each value converted to its annotation, even a plain one: "5" gives the int 5. Raises InvalidFlow."""
+    values = dict(given)
+    for name, value in given.items():
+        param = spec.params.get(name)
+        if param and param.annotation is not UNSET and not (value is None and param.default is None):
+            values[name] = _built(spec, name, value)
+    return values
+
+
 def _is_beyond_json(annotation: Any) -> bool:
     cls = get_origin(annotation) or annotation
     if isinstance(cls, type) and (issubclass(cls, _BEYOND_JSON) or is_dataclass(cls) or is_model_class(cls)):

@@ -35,7 +35,7 @@ from dagy.spec.files.reading import Reading, as_document, read, read_path
 from dagy.spec.importing.modules import forget_edited_imports
 from dagy.spec.literals import read_data, unwrap
 from dagy.spec.model import FlowSpec
-from dagy.spec.params import bind_params
+from dagy.spec.params import as_annotated, bind_params
 from dagy.spec.problems import InvalidFlow
 from dagy.spec.pruning import up_to
 from dagy.store.run_meta import FlowSource, ServedCode
@@ -153,7 +153,7 @@ class Questions:
         held = Program.model_validate(program)
         spec = self._with_code(held)
         with refusing_params():
-            bound = bind_params(without_params(spec, kept), unwrap(read_data(given)))
+            bound = bind_params(without_params(spec, kept), _params(held, spec, given))
             return _as_text(encode_params(self._store, bound, held.secrets))
 
     def rerun(self, program: Any, given: Any, run_id: str, listed: bool, options: dict[str, Any]) -> Any:
@@ -161,7 +161,7 @@ class Questions:
         spec = self._with_code(held)
         plan, maker = compile_plan(spec), RunMaker(store, spec, held.definition, held.meta)
         with refusing_params():
-            run = draft_rerun(maker, plan, store.runs.get(run_id), unwrap(read_data(given)), **options).run
+            run = draft_rerun(maker, plan, store.runs.get(run_id), _params(held, spec, given), **options).run
         steps = [asdict(verdict) for verdict in preview(store, run, plan)] if listed else []
         return {"id": run.id, "meta": run.meta.to_json(), "params": _as_text(run.params), "steps": steps}
 
@@ -184,6 +184,11 @@ class Questions:
 
     def check_resume(self, run_id: str) -> None:
         plan_of(self._store, self._store.runs.get(run_id), continuing=True)
+
+
+def _params(program: Program, spec: FlowSpec, given: Any) -> dict[str, Any]:
+    values: dict[str, Any] = unwrap(read_data(given))
+    return as_annotated(spec, values) if program.has_python_params else values
 
 
 def _as_text(values: dict[str, bytes]) -> dict[str, str]:
