@@ -62,3 +62,13 @@ def test_a_worker_process_writes_to_the_bucket(blobs, monkeypatch, tmp_path):
 
     assert bench.start(lambda: b"x" * 100_000).output == b"x" * 100_000
     assert len(list(bench.run.codec.blobs.scan())) == 1
+
+
+@pytest.mark.parametrize(("first", "signed"), [("eu-west-2", "eu-west-2"), ("", "eu-west-3")])
+def test_the_region_is_chosen_as_aws_tools_choose_it(http_mock, monkeypatch, first, signed):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", http_mock.url)
+    monkeypatch.setenv("AWS_REGION", first)
+    monkeypatch.setenv("AWS_DEFAULT_REGION", "eu-west-3")
+
+    assert S3Blobs("s3://shop/blobs").read("missing") is None
+    assert f"/{signed}/s3/" in http_mock.requests[0].headers["Authorization"]

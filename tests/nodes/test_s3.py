@@ -198,3 +198,23 @@ def test_an_anonymous_read_is_not_signed_and_needs_no_credentials(scripted, http
     assert http_mock.requests[0].headers["Authorization"] is None
     assert "AccessDenied" in str(failure_of("s3_ingest", place | config))
     assert "'anonymous'" in str(failure_of("s3_ingest", scripted | {"key": "a.csv"}))
+
+
+@pytest.mark.parametrize(
+    ("setting", "first", "signed"),
+    [
+        ({"region": "eu-west-1"}, "eu-west-2", "eu-west-1"),
+        ({}, "eu-west-2", "eu-west-2"),
+        ({}, "", "eu-west-3"),
+    ],
+)
+def test_the_region_is_chosen_as_aws_tools_choose_it(
+    scripted, http_mock, monkeypatch, setting, first, signed
+):
+    monkeypatch.setenv("AWS_REGION", first)
+    monkeypatch.setenv("AWS_DEFAULT_REGION", "eu-west-3")
+    http_mock.on("/shop/a.csv", Reply())
+
+    outputs_of("s3_write", {**scripted, **setting, "key": "a.csv"}, data_in=ROWS)
+
+    assert f"/{signed}/s3/" in http_mock.requests[0].headers["Authorization"]

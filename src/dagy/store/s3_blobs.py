@@ -34,7 +34,8 @@ def _client() -> Any:
             _clients.clear()
             retries = {"mode": "standard", "total_max_attempts": 3}
             config = Config(connect_timeout=5, retries=retries, max_pool_connections=32)
-            _clients[key] = boto3.Session().client("s3", config=config)
+            region = os.environ.get("AWS_REGION") or None  # boto3 itself reads only AWS_DEFAULT_REGION.
+            _clients[key] = boto3.Session().client("s3", region, config=config)
         return _clients[key]
 
 

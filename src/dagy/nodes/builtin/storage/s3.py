@@ -90,6 +90,7 @@ def _shared_client(
     config = Config(retries={"total_max_attempts": 1}, connect_timeout=10, max_pool_connections=64)
     if anonymous:  # No credentials are looked for either.
         config = config.merge(Config(signature_version=UNSIGNED))
+    region = region or os.environ.get("AWS_REGION") or None  # boto3 itself reads only AWS_DEFAULT_REGION.
     # A client is thread-safe, but the default session is not.
     return boto3.Session().client(
         "s3", region, endpoint_url=endpoint_url, config=config, **dict(zip(names, keys, strict=True))
