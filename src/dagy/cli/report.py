@@ -18,6 +18,7 @@ from dagy.engine.paths import address_of
 from dagy.nodes.execution import NodeState
 from dagy.nodes.prices import total_cost
 from dagy.runs.calls import call_arguments, call_name, call_tree
+from dagy.runs.signals import open_waits
 from dagy.runs.views import node_histories, run_document
 from dagy.store.runs import RunRow, RunState
 from dagy.store.store import MEMORY, Store
@@ -133,12 +134,8 @@ class Report:
 
     def _show_waits(self) -> list[tuple[str, str]]:
         """Say what is waited for, and give the commands that answer the first such wait."""
-        terminal, answered, offers = self._terminal, self._store.runs.answers(self.run), []
-        waits = [
-            (path, past.wait)
-            for path, past in self.histories.items()
-            if past.state is NodeState.WAITING and past.wait and (path, past.attempts) not in answered
-        ]
+        terminal, offers = self._terminal, []
+        waits = open_waits(self._store, self.run, self.histories).items()
         asked = [(path, wait) for path, wait in waits if wait.kind in ("approval", "signal")]
         if asked:
             terminal.say()

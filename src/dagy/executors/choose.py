@@ -8,7 +8,7 @@ import threading
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from dagy.executors.protocol import Executor, ExecutorError, RunFacts
+from dagy.executors.protocol import Executor, ExecutorError, RunFacts, count_setting
 from dagy.forks import after_fork
 
 if TYPE_CHECKING:
@@ -45,14 +45,6 @@ def open_executor(name: str, run: RunFacts) -> Executor:
         executor = _open_dask(name)
     executor.check_workers(run)
     return executor
-
-
-def count_setting(name: str, default: int) -> int:
-    """A whole number from the environment."""
-    text = os.environ.get(name, "").strip()
-    if text and not (text.isdecimal() and int(text) > 0):
-        raise ExecutorError(f"{name} is '{text}'. Give a whole number of 1 or more.")
-    return int(text) if text else default
 
 
 def _open_process() -> Executor:

@@ -5,6 +5,7 @@ A `Call` and its `Outcome` hold only encoded values, and can be sent to another 
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import field, replace
 from datetime import UTC, datetime
@@ -180,3 +181,11 @@ class Executor(Protocol):
         `done` is called exactly once, from any thread, and only when the work has really ended: after a
         timeout (`call.work.timeout`, counted from when the work starts) or a stop, its processes are gone.
         """
+
+
+def count_setting(name: str, default: int) -> int:
+    """A whole number from the environment."""
+    text = os.environ.get(name, "").strip()
+    if text and not (text.isdecimal() and int(text) > 0):
+        raise ExecutorError(f"{name} is '{text}'. Give a whole number of 1 or more.")
+    return int(text) if text else default

@@ -16,7 +16,7 @@ from typing import Final, NamedTuple
 import msgpack
 
 from dagy.fingerprints.user_code import is_user_path
-from dagy.values.files import file_digest
+from dagy.values.files import NOT_DATA, file_digest
 
 # The name of each of these is a path.
 FILE: Final = "file"
@@ -50,7 +50,6 @@ _DEVICES = ("/proc/", "/sys/", "/dev/")
 _SYSTEM = ("/etc/", "/usr/", "/lib", "/bin/", "/sbin/", "/run/", "/var/run/", "/System/", "/Library/")
 _FLAGS = frozenset({"", "0", "1", "true", "false", "yes", "no", "on", "off", "none"})
 _LARGE_FILE = 256 << 20
-_NOT_DATA = frozenset({".dagy", ".git", "__pycache__"})
 
 
 class Use(NamedTuple):
@@ -112,7 +111,7 @@ def digest_of(kind: str, name: str) -> bytes:
         if kind == PRESENT or (kind != FOLDER and not stat.S_ISREG(status.st_mode)):
             return b"+"
         if kind == FOLDER:
-            return _names(set(os.listdir(name)) - _NOT_DATA)
+            return _names(set(os.listdir(name)) - NOT_DATA)
     except (OSError, ValueError):
         return b""
     if kind == SCRIPT:

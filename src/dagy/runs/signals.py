@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 from dagy.engine.answers import MESSAGES, SignalRefused, check_answer, check_topic
-from dagy.engine.history import History
+from dagy.engine.history import History, NodeHistory
 from dagy.engine.paths import AmbiguousPath, full_path
 from dagy.engine.run_facts import run_codec
+from dagy.executors.protocol import Waiting
 from dagy.nodes.execution import NodeState
 from dagy.runs.listeners import tell, tell_workers
 from dagy.store.actions import Verb
@@ -20,18 +22,25 @@ from dagy.store.store import Store
 _PATHS_LISTED = 10
 
 
-def send_signal(
-    store: Store, run: RunRow, path: str, value: Any, history: History | None = None, *, by: str | None = None
-) -> None:
-    """Store the answer and make the run due. Its owner, or its next one, delivers it."""
-    nodes = (history or History().add(store.runs.read(run))).nodes
+def open_waits(store: Store, run: RunRow, nodes: Mapping[str, NodeHistory]) -> dict[str, Waiting]:
+    """By path, those that have no answer yet."""
     answered = store.runs.answers(run)
+    return {
+        path: past.wait
+        for path, past in nodes.items()
+        if past.wait and past.state is NodeState.WAITING and (path, past.attempts) not in answered
+    }
+
+
+def send_signal(store: Store, run: RunRow, path: str, value: Any, *, by: str | None = None) -> None:
+    """Store the answer and make the run due. Its owner, or its next one, delivers it."""
+    nodes = History().add(store.runs.read(run)).nodes
     waits = {
         name: past.wait
         for name, past in nodes.items()
         if past.state is NodeState.WAITING and past.wait and past.wait.takes_answer
     }
-    open_ = [name for name in waits if (name, nodes[name].attempts) not in answered]
+    open_ = [name for name in open_waits(store, run, nodes) if name in waits]
     try:
         path = full_path(full_path(path, open_), waits)
     except AmbiguousPath as error:

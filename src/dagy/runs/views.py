@@ -56,7 +56,7 @@ def run_document(run: RunRow, histories: Mapping[str, NodeHistory], codec: Codec
     }
 
 
-def _moment(seconds: float | None) -> datetime | None:
+def moment(seconds: float | None) -> datetime | None:
     return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
 
 
@@ -123,11 +123,11 @@ class NodeRecord:
 
     @property
     def started_at(self) -> datetime | None:
-        return _moment(self._past.started_at)
+        return moment(self._past.started_at)
 
     @property
     def ended_at(self) -> datetime | None:
-        return _moment(self._past.ended_at)
+        return moment(self._past.ended_at)
 
     def _row(self) -> tuple[object, ...]:
         """For a notebook. A large result is not fetched."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Coroutine, Generator, Hashable, Iterable, Mapping, Sequence
@@ -151,10 +150,6 @@ async def awaited(future: Future[Any]) -> Any:
 
 def read_port(port: str, outputs: Mapping[str, bytes], codec: Codec) -> Any:
     return codec.decode(outputs[port]) if port in outputs else None
-
-
-def is_async(function: Any) -> bool:
-    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 
 def _names_secret(value: Any) -> bool:

@@ -13,11 +13,18 @@ from dagy.executors.context import current_attempt
 from dagy.nodes.execution import ExecutionContext
 from dagy.sdk.callables import definitions
 from dagy.sdk.identities import function_identity
-from dagy.sdk.in_body import BodyCallable, current_body, is_async, read_port
+from dagy.sdk.in_body import BodyCallable, current_body, read_port
 from dagy.sdk.options import TaskOptions, check_options
 from dagy.sdk.refs import FlowDefinitionError, Ref
 from dagy.sdk.tracing import Trace, current_trace
-from dagy.spec.calls import POSITIONAL, name_arguments, positional_names, sees_positions, wants_names
+from dagy.spec.calls import (
+    POSITIONAL,
+    is_async,
+    name_arguments,
+    positional_names,
+    sees_positions,
+    wants_names,
+)
 from dagy.spec.model import NodeSpec
 from dagy.spec.ports import ports_of
 from dagy.values.classes import module_of

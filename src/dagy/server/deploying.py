@@ -10,7 +10,7 @@ from dagy.runs.deployments.versions import Deployments
 from dagy.sdk.flows import load
 from dagy.server.access.tokens import check_org
 from dagy.server.flows.catalogue import describe
-from dagy.server.inspector.flow_reports import examine_file
+from dagy.server.inspector.flow_reports import report_on_file
 from dagy.server.models.common import NAME_PATTERN
 from dagy.server.models.flows import Deployment
 from dagy.server.node_store.opening import open_node_store
@@ -38,7 +38,7 @@ def deploy_file(
     registered = {node.node_type: describe(node) for node in open_node_store(store).nodes(check_org(org))}
     spec, file = load(flow).spec, Path(re.sub(r"(?<=\.py):\w+$", "", flow)).resolve()
     name, file = spec.name, file if file.is_file() else spec.file or file  # It may be named by its module.
-    report = examine_file(file, registered)
+    report = report_on_file(file, registered)
     chosen = next((found for found in report.flows if found.name == name), None)
     if chosen is not None and chosen.program is None:
         raise InvalidFlow(problem.plain() for problem in chosen.problems)

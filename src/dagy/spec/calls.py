@@ -117,3 +117,7 @@ def positional_inputs(function: Callable[..., Any], listed: list[str]) -> tuple[
         parameters = signature_of(function).parameters
     names = listed or [name for name, p in parameters.items() if p.kind is p.POSITIONAL_ONLY]
     return tuple((name, parameters[name].default if name in parameters else None) for name in names)
+
+
+def is_async(function: Any) -> bool:
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)

@@ -7,7 +7,7 @@ import time
 from functools import lru_cache
 
 # These change without the user's data changing; the first does so during every run.
-_IGNORED = frozenset({".dagy", ".git", "__pycache__"})
+NOT_DATA = frozenset({".dagy", ".git", "__pycache__"})
 # Two writes within one tick of a file system's clock leave the same times.
 _SETTLED_NS = 3_000_000_000
 
@@ -28,7 +28,7 @@ def _digest(path: str, ancestors: frozenset[tuple[int, int]]) -> bytes:
         # Reading a pipe or a device could block, and a link may lead back up the tree.
         if not stat.S_ISDIR(status.st_mode) or identity in ancestors:
             return hashlib.sha256(b"\0not followed").digest()
-        names = sorted(set(os.listdir(path)) - _IGNORED)
+        names = sorted(set(os.listdir(path)) - NOT_DATA)
     except (OSError, ValueError) as error:
         return hashlib.sha256(b"\0" + type(error).__name__.encode()).digest()
     folder = hashlib.sha256(b"\0folder")

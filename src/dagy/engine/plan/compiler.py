@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import inspect
 import os
 from collections.abc import Callable
 from contextlib import suppress
@@ -34,7 +33,7 @@ from dagy.executors.protocol import Work
 from dagy.executors.work import is_blocking
 from dagy.nodes.base import FlowNode
 from dagy.nodes.traits import Traits
-from dagy.spec.calls import listed_positional, positional_inputs
+from dagy.spec.calls import is_async, listed_positional, positional_inputs
 from dagy.spec.expressions.templates import (
     Constant,
     Edge,
@@ -241,7 +240,7 @@ class _Compiler:
         annotations = {name: port.annotation for name, port in ports.inputs.items()}
         self._functions[id(target)] = described = _Function(
             function,
-            inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__),
+            is_async(function),
             positional_inputs(function, []),
             {name: adapt for name, annotation in annotations.items() if (adapt := adapter(annotation))},
             frozenset(name for name, annotation in annotations.items() if _is_path(annotation)),

@@ -15,8 +15,7 @@ from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from typing import Any
 
-from dagy.executors.choose import count_setting
-from dagy.executors.protocol import ExecutorError
+from dagy.executors.protocol import ExecutorError, count_setting
 
 _START_SECONDS = 180
 # With no dashboard to show it, an idle cluster's monitoring would take a tenth of a core for nothing.

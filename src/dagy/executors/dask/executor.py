@@ -19,7 +19,6 @@ from typing import Any
 
 from distributed import KilledWorker
 
-from dagy.executors.choose import count_setting
 from dagy.executors.dask import messages, ticket
 from dagy.executors.dask.backlog import BatchSizer, Lane, Submission
 from dagy.executors.dask.connection import Connection
@@ -27,7 +26,7 @@ from dagy.executors.dask.delivery import code_settings, pack
 from dagy.executors.failures import failure_of
 from dagy.executors.local import start_thread
 from dagy.executors.process.parcel import Answers, job_for, parcel_for
-from dagy.executors.protocol import Call, ExecutorError, Failed, Host, Outcome, RunFacts
+from dagy.executors.protocol import Call, ExecutorError, Failed, Host, Outcome, RunFacts, count_setting
 
 _LOOK_SECONDS = 1
 _LINGER_SECONDS = 0.05  # how long a ticket may wait for the attempts that its last results lead to

@@ -1,6 +1,8 @@
 """The catalogue, a file per family. The registry loads it by name; it uses only the public node API."""
 
-from dagy.nodes import NodeCategory, NodeMetadata
+from typing import Any
+
+from dagy.nodes import ConfigFieldType, NodeCategory, NodeConfigField, NodeMetadata
 
 _COLORS = {
     NodeCategory.INGESTION: "#0284c7",
@@ -38,3 +40,8 @@ def official(
         version,
         author="dagy",
     )
+
+
+def plain_field(name: str, kind: ConfigFieldType, description: str, **more: Any) -> NodeConfigField:
+    """A setting that is labelled after its name."""
+    return NodeConfigField(name, name.replace("_", " ").capitalize(), kind, description=description, **more)

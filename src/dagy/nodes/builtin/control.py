@@ -21,16 +21,12 @@ from dagy.nodes import (
     inbound,
     outbound,
 )
-from dagy.nodes.builtin import official
+from dagy.nodes.builtin import official, plain_field
 from dagy.nodes.exceptions import Suspended
 from dagy.nodes.traits import Traits
 from dagy.values.tables import is_table, to_arrow
 
 _CONTROL = NodeCategory.CONTROL_FLOW
-
-
-def _field(name: str, kind: ConfigFieldType, description: str, **more: Any) -> NodeConfigField:
-    return NodeConfigField(name, name.replace("_", " ").capitalize(), kind, description=description, **more)
 
 
 class Branch(BlockingNode):
@@ -44,7 +40,7 @@ class Branch(BlockingNode):
     @classmethod
     def config_schema(cls) -> list[NodeConfigField]:
         about = "A list of {when, port}, tested in order."
-        return [_field("cases", ConfigFieldType.JSON, about, required=True)]
+        return [plain_field("cases", ConfigFieldType.JSON, about, required=True)]
 
     @classmethod
     def connectors(cls) -> list[ConnectorDef]:
@@ -96,7 +92,7 @@ class Merge(BlockingNode):
             SelectOption("Concatenate lists, tables or text", "concat"),
         ]
         about = "How the values are joined, in the order in which their edges are written."
-        return [_field("mode", ConfigFieldType.SELECT, about, default="first", options=options)]
+        return [plain_field("mode", ConfigFieldType.SELECT, about, default="first", options=options)]
 
     @classmethod
     def connectors(cls) -> list[ConnectorDef]:
@@ -139,9 +135,11 @@ class Wait(BlockingNode):
     @classmethod
     def config_schema(cls) -> list[NodeConfigField]:
         return [
-            _field("seconds", ConfigFieldType.NUMBER, "How long to wait."),
-            _field("until", ConfigFieldType.STRING, "An ISO 8601 time; UTC unless it has an offset."),
-            _field("signal", ConfigFieldType.BOOLEAN, "Wait for `dagy signal`, whose value is the output."),
+            plain_field("seconds", ConfigFieldType.NUMBER, "How long to wait."),
+            plain_field("until", ConfigFieldType.STRING, "An ISO 8601 time; UTC unless it has an offset."),
+            plain_field(
+                "signal", ConfigFieldType.BOOLEAN, "Wait for `dagy signal`, whose value is the output."
+            ),
         ]
 
     @classmethod
@@ -193,7 +191,7 @@ class Approval(BlockingNode):
 
     @classmethod
     def config_schema(cls) -> list[NodeConfigField]:
-        return [_field("message", ConfigFieldType.TEXTAREA, "The question to show.")]
+        return [plain_field("message", ConfigFieldType.TEXTAREA, "The question to show.")]
 
     @classmethod
     def connectors(cls) -> list[ConnectorDef]:
@@ -238,7 +236,7 @@ class Subflow(_Construct):
 
     @classmethod
     def config_schema(cls) -> list[NodeConfigField]:
-        return [_field("path", ConfigFieldType.STRING, "The flow file, relative to this one.")]
+        return [plain_field("path", ConfigFieldType.STRING, "The flow file, relative to this one.")]
 
 
 class PythonFunction(_Construct):

@@ -21,7 +21,7 @@ from dagy.sdk.exporting.layout import (
     quoted,
 )
 from dagy.sdk.exporting.module import Module, NotExportable, free_name
-from dagy.sdk.exporting.settings import LoopVariable, Scope, Written
+from dagy.sdk.exporting.settings import LoopVariable, Namespace, Written
 from dagy.sdk.options import FlowOptions, NodeOptions
 from dagy.spec.calls import listed_positional, positional_names
 from dagy.spec.document import changed_options
@@ -71,9 +71,9 @@ class _Function:
     def define(self, *, is_inner: bool = False) -> str:
         """Add the function to the module, and give its name."""
         spec, module = self._spec, self._module
-        scope = self._with_nodes(Scope(module), spec.nodes, {})
-        result = scope.setting(spec.outputs, "result") if spec.outputs else None
-        body = list(self._body(scope, spec.nodes, result, INDENT))
+        namespace = self._with_nodes(Namespace(module), spec.nodes, {})
+        result = namespace.setting(spec.outputs, "result") if spec.outputs else None
+        body = list(self._body(namespace, spec.nodes, result, INDENT))
         name = free_name(spec.name)
         name = module.new_name(name if module.is_free(name) else f"{name}_flow")
         options = {
@@ -129,8 +129,8 @@ class _Function:
         )
 
     def _with_nodes(
-        self, scope: Scope, nodes: dict[str, NodeSpec], variables: dict[str, LoopVariable]
-    ) -> Scope:
+        self, namespace: Namespace, nodes: dict[str, NodeSpec], variables: dict[str, LoopVariable]
+    ) -> Namespace:
         written = {}
         for node_id, node in nodes.items():
             # A Python flow has each id once, where a file may repeat one in another loop.
@@ -140,7 +140,7 @@ class _Function:
             written[node_id] = Written(
                 own_id, self._module.new_name(own_id), self._first_output(node), is_one_value
             )
-        return scope.with_names(written, variables)
+        return namespace.with_names(written, variables)
 
     def _first_output(self, node: NodeSpec) -> str | None:
         with suppress(InvalidFlow):  # A type that only a server knows.
@@ -148,30 +148,32 @@ class _Function:
         return None
 
     def _body(
-        self, scope: Scope, nodes: dict[str, NodeSpec], result: Code | None, margin: str
+        self, namespace: Namespace, nodes: dict[str, NodeSpec], result: Code | None, margin: str
     ) -> Iterator[str]:
-        order = in_order(dependencies_among(nodes, frozenset(scope.variables)))
+        order = in_order(dependencies_among(nodes, frozenset(namespace.variables)))
         # Last first, since a node gets a variable only if a later one uses it.
-        blocks = [self._statement(scope, node_id, nodes[node_id], margin) for node_id in reversed(order)]
+        blocks = [self._statement(namespace, node_id, nodes[node_id], margin) for node_id in reversed(order)]
         written = [line for block in reversed(blocks) for line in block]
         if result is not None or not written:
             written += lines(("return ", "None" if result is None else result), margin)
         yield from written[1:] if written[0] == "" else written
 
-    def _statement(self, scope: Scope, node_id: str, node: NodeSpec, margin: str) -> list[str]:
-        own, before = scope.nodes[node_id], list[str]()
+    def _statement(self, namespace: Namespace, node_id: str, node: NodeSpec, margin: str) -> list[str]:
+        own, before = namespace.nodes[node_id], list[str]()
         if node.is_loop:
-            code, before = self._loop(scope, node_id, node, margin)
+            code, before = self._loop(namespace, node_id, node, margin)
         else:
-            code = self._call(scope, node_id, node)
+            code = self._call(namespace, node_id, node)
         if node.flow and own.is_used and own.first_output:  # Called, it gives the mapping of all its outputs.
             code = call((code, ".port"), [quoted(own.first_output)])
         if node.when is not UNSET:
-            before += lines((call("with dagy.when", [scope.setting(node.when, node_id)]), ":"), margin)
+            before += lines((call("with dagy.when", [namespace.setting(node.when, node_id)]), ":"), margin)
             margin += INDENT
         return before + lines((f"{own.variable} = ", code) if own.is_used else code, margin)
 
-    def _options(self, scope: Scope, turn: Scope, end: Scope, node: NodeSpec) -> dict[str, Code]:
+    def _options(
+        self, namespace: Namespace, turn: Namespace, end: Namespace, node: NodeSpec
+    ) -> dict[str, Code]:
         """`turn` holds as an iteration starts, and `end` as it ends."""
         given = changed_options(node) | {
             key: getattr(node, key) for key in TASK_OPTIONS if key in node.stated
@@ -181,7 +183,7 @@ class _Function:
         options = {key: self._module.literal(value) for key, value in given.items() if key in known}
         for key in ("after", "after_any"):
             edges = (entry.partition(".") for entry in given.get(key, ()))
-            if named := [scope.nodes[name].edge(port or None) for name, _, port in edges]:
+            if named := [namespace.nodes[name].edge(port or None) for name, _, port in edges]:
                 options[key] = self._module.literal(named)
         if node.limit:
             options["limit"] = self._limits(node.limit)
@@ -192,12 +194,12 @@ class _Function:
                 options[key] = ("lambda _: ", _by_id(turn if key == "key" else end, given[key]))
         return options
 
-    def _call(self, scope: Scope, node_id: str, node: NodeSpec) -> Code:
+    def _call(self, namespace: Namespace, node_id: str, node: NodeSpec) -> Code:
         is_map = node.for_each is not UNSET
-        turn = scope.with_names(
+        turn = namespace.with_names(
             {}, {node.as_: LoopVariable("item"), "index": LoopVariable("index")} if is_map else {}
         )
-        options = self._options(scope, turn, turn, node)
+        options = self._options(namespace, turn, turn, node)
         inputs = {name: turn.setting(value, f"{node_id}_{name}") for name, value in node.inputs.items()}
         by_position = [
             inputs.pop(name)
@@ -206,7 +208,7 @@ class _Function:
         ]
         method, first = "", self._first_input(node)
         if is_map:
-            items = scope.setting(node.for_each, f"{node_id}_items")
+            items = namespace.setting(node.for_each, f"{node_id}_items")
             if first in inputs and parse(node.inputs[first], frozenset([node.as_])) == Edge(
                 Reference(node.as_)
             ):
@@ -229,9 +231,9 @@ class _Function:
                 return "" if isinstance(function, NodeMaker) else next(iter(positional_names(function)))
         return "input" if node.type == "task" else ""
 
-    def _maker(self, scope: Scope, node_id: str, node: NodeSpec, options: dict[str, Code]) -> Code:
+    def _maker(self, namespace: Namespace, node_id: str, node: NodeSpec, options: dict[str, Code]) -> Code:
         """What is called to add the node."""
-        own_id = scope.nodes[node_id].id
+        own_id = namespace.nodes[node_id].id
         named = {"id": quoted(own_id), **options}
         if node.flow is not None:
             return _with_options(self._subflow(node_id, node, node.flow), named)
@@ -247,7 +249,7 @@ class _Function:
                 config[name] = (
                     self._module.literal(unwrap(value))
                     if name in code
-                    else scope.setting(value, f"{node_id}_{name}")
+                    else namespace.setting(value, f"{node_id}_{name}")
                 )
         cls = target or node_class(node)
         if cls is None or any(field.name in named for field in cls.config_schema()):
@@ -269,19 +271,21 @@ class _Function:
             raise NotExportable(f"no import can name {written}", "Move it to a module beside the flow.")
         return f"{self._module.imported(module)}.{attribute}", import_target(written, self._spec.folder)
 
-    def _loop(self, scope: Scope, node_id: str, node: NodeSpec, margin: str) -> tuple[Code, list[str]]:
+    def _loop(
+        self, namespace: Namespace, node_id: str, node: NodeSpec, margin: str
+    ) -> tuple[Code, list[str]]:
         """The call of `dagy.loop`, and the function that is its body."""
-        own, variables, names = scope.nodes[node_id], {"index": LoopVariable("index")}, []
+        own, variables, names = namespace.nodes[node_id], {"index": LoopVariable("index")}, []
         keywords: dict[str, Code] = {"id": quoted(own.id)}
         if node.for_each is not UNSET:
             names.append(self._module.new_name(f"{node_id}_item" if node.as_ == "item" else node.as_))
             variables[node.as_] = LoopVariable(f"{own.id}_item", names[-1])
-            keywords["for_each"] = scope.setting(node.for_each, f"{node_id}_items")
+            keywords["for_each"] = namespace.setting(node.for_each, f"{node_id}_items")
         if node.state is not None or node.for_each is UNSET:
             names.append(self._module.new_name(f"{node_id}_state"))
             variables["state"] = LoopVariable("state", names[-1])
-            keywords["state"] = scope.setting(node.state or {}, f"{node_id}_state")
-        turn, inside = scope.with_names({}, variables), self._with_nodes(scope, node.nodes, variables)
+            keywords["state"] = namespace.setting(node.state or {}, f"{node_id}_state")
+        turn, inside = namespace.with_names({}, variables), self._with_nodes(namespace, node.nodes, variables)
         if node.while_ is not UNSET:
             keywords["while_"] = ("lambda _: ", _by_id(turn, node.while_))
             keywords["max_iterations"] = repr(node.max_iterations)
@@ -300,7 +304,7 @@ class _Function:
             results.append(inside.setting(node.next, f"{node_id}_next"))
         result = results[0] if len(results) == 1 else Brackets("(", tuple(results), ")")
         function = self._module.new_name(f"{node_id}_body")
-        options = self._options(scope, turn, inside, node)
+        options = self._options(namespace, turn, inside, node)
         body = self._body(inside, node.nodes, None if result == "None" else result, margin + INDENT)
         return call("dagy.loop", [function], keywords | options), [
             "",
@@ -314,6 +318,8 @@ def _with_options(maker: Code, options: dict[str, Code]) -> Code:
     return call((maker, ".options"), (), options) if options else maker
 
 
-def _by_id(scope: Scope, value: Any) -> Code:
+def _by_id(namespace: Namespace, value: Any) -> Code:
     is_expression = type(value) is str and OPEN in value
-    return scope.expression(value, by_id=True) if is_expression else scope.module.literal(unwrap(value))
+    return (
+        namespace.expression(value, by_id=True) if is_expression else namespace.module.literal(unwrap(value))
+    )

@@ -51,16 +51,16 @@ class LoopVariable:
 
 
 @dataclass(frozen=True, slots=True)
-class Scope:
+class Namespace:
     """What the names in a setting mean."""
 
     module: Module
     nodes: dict[str, Written] = field(default_factory=dict)
     variables: dict[str, LoopVariable] = field(default_factory=dict)
 
-    def with_names(self, nodes: dict[str, Written], variables: dict[str, LoopVariable]) -> Scope:
+    def with_names(self, nodes: dict[str, Written], variables: dict[str, LoopVariable]) -> Namespace:
         outer = {name: variable for name, variable in self.variables.items() if name not in nodes}
-        return Scope(self.module, self.nodes | nodes, outer | variables)
+        return Namespace(self.module, self.nodes | nodes, outer | variables)
 
     def setting(self, value: Any, name: str) -> Code:
         """`name` is for a long text, which becomes a constant."""

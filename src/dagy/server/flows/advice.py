@@ -4,7 +4,6 @@ from dagy.server.inspector.answers import FlowReport
 from dagy.server.models.common import Problem
 from dagy.server.parts import ServerParts
 from dagy.spec import problems
-from dagy.spec.triggers import ANY_FLOW
 
 
 def with_advice(server: ServerParts, org: str, report: FlowReport) -> list[Problem]:
@@ -28,7 +27,7 @@ def with_advice(server: ServerParts, org: str, report: FlowReport) -> list[Probl
                 )
             )
     for followed in report.followed_flows:
-        if followed != ANY_FLOW and not (
+        if not (
             server.flows.find(org, followed) or server.store.runs.latest(org=org, flow=followed, limit=1)
         ):
             cause = f"a trigger follows the flow '{followed}', which does not exist, so it never fires"

@@ -60,7 +60,7 @@ _HARMLESS: Final = frozenset(
 )
 
 
-def examine_file(file: Path, registered: Registered) -> FileReport:
+def report_on_file(file: Path, registered: Registered) -> FileReport:
     began = time.time_ns()
     text = editable_text(file.read_bytes())
     kind, source = source_by_suffix(file), FlowSource(str(file))
@@ -70,7 +70,7 @@ def examine_file(file: Path, registered: Registered) -> FileReport:
         kind, readings = "flowgram", [(lowered, source)]
     else:
         readings = [(read_path(file), source)]
-    flows = [examine(reading, source, registered, file.stem) for reading, source in readings]
+    flows = [report_on(reading, source, registered, file.stem) for reading, source in readings]
     secrets, is_understood = (
         sorted({key for flow in flows for key in flow.secrets}),
         all(flow.is_understood for flow in flows),
@@ -126,7 +126,7 @@ def _traced(flow: BaseFlow, name: str, file: Path) -> tuple[Reading, FlowSource]
     return Reading(None, problems), FlowSource(flow=flow.settings.get("name", flow.__name__))
 
 
-def examine(reading: Reading, source: FlowSource, registered: Registered, unnamed: str) -> FlowReport:
+def report_on(reading: Reading, source: FlowSource, registered: Registered, unnamed: str) -> FlowReport:
     spec = reading.spec
     if spec is None:
         return FlowReport(name=source.flow or unnamed, problems=_shown(reading.problems))

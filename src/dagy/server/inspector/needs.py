@@ -11,6 +11,7 @@ from dagy.spec.expressions.templates import parse, references
 from dagy.spec.model import FlowSpec
 from dagy.spec.ports import node_class
 from dagy.spec.problems import Problem
+from dagy.spec.triggers import ANY_FLOW
 from dagy.spec.wiring import config_settings, control_settings
 
 
@@ -51,7 +52,7 @@ def _default_secrets(cls: Any, config: dict[str, Any]) -> list[str]:
 
 def followed_flows(spec: FlowSpec) -> list[str]:
     named = (trigger.get("flow") for trigger in spec.triggers if isinstance(trigger, dict))
-    return [name for name in named if name and isinstance(name, str) and name not in (spec.name, "*")]
+    return [name for name in named if name and isinstance(name, str) and name not in (spec.name, ANY_FLOW)]
 
 
 def written_in_clear(credential: Credential) -> Problem:

@@ -22,7 +22,7 @@ from dagy.sdk.exporting.flows import python_source
 from dagy.server.child_process import Message, Parent
 from dagy.server.errors import Refusal, as_refusal, refusing_params
 from dagy.server.flow_code import attach_registered, plan_of, stand_in, with_code
-from dagy.server.inspector.flow_reports import examine, examine_file
+from dagy.server.inspector.flow_reports import report_on, report_on_file
 from dagy.server.inspector.shapes import shapes_of
 from dagy.server.limits import MAX_FLOW_NODES
 from dagy.server.models.nodes import NodeDefinition
@@ -60,11 +60,11 @@ class Questions:
         return [entry | {"shapes": shapes_of(node_registry.get(entry["node_type"]))} for entry in listed]
 
     def inspect_file(self, file: str, registered: list[Any]) -> Any:
-        return examine_file(Path(file), _by_type(registered)).model_dump(mode="json")
+        return report_on_file(Path(file), _by_type(registered)).model_dump(mode="json")
 
     def check(self, written: Written, file: str, registered: list[Any]) -> Any:
         """A flow that is not saved. `file` is where its relative paths start from."""
-        report = examine(read(written, Path(file)), FlowSource(), _by_type(registered), Path(file).stem)
+        report = report_on(read(written, Path(file)), FlowSource(), _by_type(registered), Path(file).stem)
         return report.model_dump(mode="json")
 
     def parse(self, text: str, name: str) -> Any:
@@ -103,7 +103,7 @@ class Questions:
             notes.append("A credential also stood in other text, where it is now ***.")
         if to != "python":
             return {"text": self.write(document, text, [], to), "notes": notes}
-        problems = examine(read(document, Path(file)), FlowSource(), _by_type(registered), "flow").problems
+        problems = report_on(read(document, Path(file)), FlowSource(), _by_type(registered), "flow").problems
         if errors := [
             each for each in problems if each.severity == "error" and each.code != "extra-not-installed"
         ]:
@@ -122,7 +122,7 @@ class Questions:
         part = up_to(reading.spec, node, including=including)
         paths = {None, *(path for path, _, _ in part.walk())}
         own = Reading(part, [problem for problem in reading.problems if problem.node in paths])
-        report = examine(own, FlowSource(file), _by_type(registered), part.name)
+        report = report_on(own, FlowSource(file), _by_type(registered), part.name)
         if report.program is None:
             errors = [problem for problem in report.problems if problem.severity == "error"]
             raise Refusal(422, f"'{node}', or a node that it needs, has an error.", problems=errors)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import asdict
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 
@@ -87,10 +86,6 @@ def page_of(items: Iterable[T]) -> Page[T]:
     """A list that is short enough to need no paging."""
     listed = list(items)
     return Page(items=listed, total=len(listed))
-
-
-def moment(seconds: float | None) -> datetime | None:
-    return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
 
 
 class Problem(Answer):

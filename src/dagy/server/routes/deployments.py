@@ -19,7 +19,7 @@ router = APIRouter(prefix="/flows/{name}", tags=["deployments"])
 def deploy_flow(
     caller: Editor, server: Server, name: str, response: Response, body: DeployRequest | None = None
 ) -> Deployment:
-    """Freeze the saved flow and its code, and arm its triggers. The same content again gives 200."""
+    """Freeze the saved flow and its code, and start its triggers. The same content again gives 200."""
     program, body = server.flows.get(caller.org, name).runnable(), body or DeployRequest()
     if body.name not in (None, name):
         message = f"The flow is named '{name}', and is deployed as that. Save it under the new name first."
@@ -65,5 +65,5 @@ def activate_version(caller: Editor, server: Server, name: str, deployment_id: s
 
 @router.delete("/environments/{environment}", status_code=204)
 def withdraw_flow(caller: Editor, server: Server, name: str, environment: str) -> None:
-    """Disarm the flow's triggers there. Its versions stay."""
+    """Stop the flow's triggers there. Its versions stay."""
     server.deployments.withdraw(caller.org, name, environment)

@@ -11,9 +11,10 @@ from starlette.concurrency import run_in_threadpool
 from dagy.runs.triggers import cron as crons
 from dagy.runs.triggers.registering import Trigger, find_triggers
 from dagy.runs.triggers.schedules import past_range
+from dagy.runs.views import moment
 from dagy.server import webhooks
 from dagy.server.errors import Refusal
-from dagy.server.models.common import Page, moment, page_of
+from dagy.server.models.common import Page, page_of
 from dagy.server.models.runs import RunReceipt
 from dagy.server.models.schedules import (
     BackfilledTick,

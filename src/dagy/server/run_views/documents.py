@@ -14,10 +14,11 @@ from dagy.engine.paths import AmbiguousPath, address_of, full_path
 from dagy.engine.plan.definitions import recorded_flow
 from dagy.nodes.execution import NodeState
 from dagy.runs.calls import call_arguments, call_name, call_tree
-from dagy.runs.views import node_histories, run_document
+from dagy.runs.signals import open_waits
+from dagy.runs.views import moment, node_histories, run_document
 from dagy.server.errors import Refusal
 from dagy.server.limits import MAX_PAGE
-from dagy.server.models.common import Document, Page, moment
+from dagy.server.models.common import Document, Page
 from dagy.server.models.runs import (
     Attempt,
     Call,
@@ -31,7 +32,7 @@ from dagy.server.models.runs import (
 from dagy.server.run_views.outlines import outlined, restored
 from dagy.server.run_views.previews import Previews
 from dagy.server.run_views.totals import Totals, decision_of, executions, usage_of
-from dagy.server.run_views.waits import Inbox, describe_wait, open_waits
+from dagy.server.run_views.waits import Inbox, describe_wait
 from dagy.spec.credentials import masked_document
 from dagy.spec.model import FlowSpec
 from dagy.spec.problems import suggest
@@ -109,7 +110,7 @@ class RunViews:
             before = Totals(spec, unmentioned, {path: [path] for path in unmentioned})
             totals = Totals(spec, history.nodes, followed.by_address)
             nodes = {address: totals.of(address) for address in followed.by_address}
-            waits = open_waits(store, run, history)[:MAX_PAGE]
+            waits = list(open_waits(store, run, history.nodes))[:MAX_PAGE]
             return RunDetails(
                 **dict(summary(run)),
                 document=_with_subflows(spec),
@@ -117,7 +118,7 @@ class RunViews:
                 outputs=self._previews.of(run, run.outputs),
                 usage=usage_of([history]),
                 reruns=store.runs.reruns(run),
-                waiting=[describe_wait(self._previews, run, path, past) for path, past in waits],
+                waiting=[describe_wait(self._previews, run, path, history.nodes[path]) for path in waits],
                 nodes={path: nodes.get(path) or before.of(path) for path in unmentioned} | nodes,
                 last_event_id=history.entries,
                 is_durable=spec.is_durable,

@@ -7,7 +7,7 @@ from typing import Final
 from dagy.engine.history import History, NodeHistory
 from dagy.nodes.execution import NodeState
 from dagy.nodes.prices import total_cost
-from dagy.server.models.common import moment
+from dagy.runs.views import moment
 from dagy.server.models.runs import Decision, NodeTotals, Usage
 from dagy.spec.model import UNSET, FlowSpec
 

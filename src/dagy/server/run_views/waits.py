@@ -5,26 +5,15 @@ from copy import copy
 from typing import NamedTuple
 
 from dagy.engine.history import History, NodeHistory
-from dagy.nodes.execution import NodeState
-from dagy.server.models.common import Page, moment
+from dagy.runs.signals import open_waits
+from dagy.runs.views import moment
+from dagy.server.models.common import Page
 from dagy.server.models.runs import Approval, Waiting
 from dagy.server.run_views.outlines import outlined
 from dagy.server.run_views.previews import Previews
 from dagy.store.runs import RunRow, RunState
 from dagy.store.store import Store
 from dagy.values.jsonform import to_text
-
-OpenWaits = list[tuple[str, NodeHistory]]
-
-
-def open_waits(store: Store, run: RunRow, history: History) -> OpenWaits:
-    """Those that have no answer yet."""
-    answered = store.runs.answers(run)
-    return [
-        (path, past)
-        for path, past in history.nodes.items()
-        if past.wait and past.state is NodeState.WAITING and (path, past.attempts) not in answered
-    ]
 
 
 def describe_wait(previews: Previews, run: RunRow, path: str, past: NodeHistory) -> Waiting:
@@ -94,6 +83,6 @@ class Inbox:
             nodes={path: copy(past) for path, past in asked.approvals.items()}, entries=asked.entries
         )
         history.add(outlined(self._store.runs.read(run, asked.entries), asked.entries))
-        waits = open_waits(self._store, run, history)
-        approvals = {path: past for path, past in waits if past.wait and past.wait.kind == "approval"}
+        waits = open_waits(self._store, run, history.nodes)
+        approvals = {path: history.nodes[path] for path, wait in waits.items() if wait.kind == "approval"}
         return _Asked(stamp, history.entries, approvals)

@@ -99,7 +99,7 @@ class Pass(AttemptHost):
         self._codec = facts.codec
         self._thread = 0
         self._wakeups: SimpleQueue[None] = SimpleQueue()
-        self._sleeps_for: str | None = None  # a call's path, or "" for any news
+        self._sleeps_for: str | None = None  # a call's path, or "" for any call
         self._numbers: dict[bytes, int] = {}  # how many equal calls there have been
         self._made: list[str] = []
         self._unmade: set[str] = set()  # recorded calls that this replay has yet to come to

@@ -26,6 +26,7 @@ from dagy.nodes import (
     inbound,
     outbound,
 )
+from dagy.nodes.builtin import plain_field
 from dagy.nodes.exceptions import NodeError
 from dagy.values.jsonform import to_text
 
@@ -48,19 +49,15 @@ class Finished:
     exit_code: int
 
 
-def field(name: str, kind: ConfigFieldType, description: str, **more: Any) -> NodeConfigField:
-    return NodeConfigField(name, name.replace("_", " ").capitalize(), kind, description=description, **more)
-
-
 def program_fields(*, command_required: bool) -> list[NodeConfigField]:
     kind = ConfigFieldType
     about = "A script for sh, or a list: a program and its arguments. It is never templated."
     return [
-        field("command", kind.CODE, about, required=command_required),
-        field("args", kind.JSON, 'A list of further arguments. A script reads them as "$1", "$2", ...'),
-        field("env", kind.JSON, "Environment variables, by name."),
-        field("check", kind.BOOLEAN, "Fail unless the exit code is 0.", default=True),
-        field("binary", kind.BOOLEAN, "Give stdout as bytes instead of text.", default=False),
+        plain_field("command", kind.CODE, about, required=command_required),
+        plain_field("args", kind.JSON, 'A list of further arguments. A script reads them as "$1", "$2", ...'),
+        plain_field("env", kind.JSON, "Environment variables, by name."),
+        plain_field("check", kind.BOOLEAN, "Fail unless the exit code is 0.", default=True),
+        plain_field("binary", kind.BOOLEAN, "Give stdout as bytes instead of text.", default=False),
     ]
 
 

@@ -19,8 +19,8 @@ from dagy.nodes import (
     PermanentError,
     SelectOption,
 )
-from dagy.nodes.builtin import official
-from dagy.nodes.builtin.code._programs import ProgramNode, failure, field, program_fields, run_program
+from dagy.nodes.builtin import official, plain_field
+from dagy.nodes.builtin.code._programs import ProgramNode, failure, program_fields, run_program
 from dagy.nodes.cleanup import if_killed
 
 _ENGINE_FAILED = 125
@@ -46,15 +46,15 @@ class DockerContainer(ProgramNode):
         kind = ConfigFieldType
         engines = [SelectOption("Docker", "docker"), SelectOption("Podman", "podman")]
         return [
-            field("image", kind.STRING, "Such as alpine:3.20.", required=True),
+            plain_field("image", kind.STRING, "Such as alpine:3.20.", required=True),
             *program_fields(command_required=False),
-            field("volumes", kind.JSON, "A list of SOURCE:TARGET[:ro]. ./data is beside the flow."),
-            field("workdir", kind.STRING, "The folder to run in, inside the container."),
-            field("user", kind.STRING, "Who to run as, such as 1000:1000."),
-            field("network", kind.STRING, "The network to join, or none."),
-            field("memory", kind.STRING, "A memory limit, such as 512m."),
-            field("cpus", kind.NUMBER, "How many cores it may use."),
-            field("engine", kind.SELECT, "The program to call.", default="docker", options=engines),
+            plain_field("volumes", kind.JSON, "A list of SOURCE:TARGET[:ro]. ./data is beside the flow."),
+            plain_field("workdir", kind.STRING, "The folder to run in, inside the container."),
+            plain_field("user", kind.STRING, "Who to run as, such as 1000:1000."),
+            plain_field("network", kind.STRING, "The network to join, or none."),
+            plain_field("memory", kind.STRING, "A memory limit, such as 512m."),
+            plain_field("cpus", kind.NUMBER, "How many cores it may use."),
+            plain_field("engine", kind.SELECT, "The program to call.", default="docker", options=engines),
         ]
 
     @classmethod

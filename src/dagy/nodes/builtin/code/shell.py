@@ -15,8 +15,8 @@ from dagy.nodes import (
     NodeConfigField,
     NodeMetadata,
 )
-from dagy.nodes.builtin import official
-from dagy.nodes.builtin.code._programs import ProgramNode, field, program_fields, run_program
+from dagy.nodes.builtin import official, plain_field
+from dagy.nodes.builtin.code._programs import ProgramNode, program_fields, run_program
 
 
 class ShellCommand(ProgramNode):
@@ -30,7 +30,7 @@ class ShellCommand(ProgramNode):
 
     @classmethod
     def config_schema(cls) -> list[NodeConfigField]:
-        cwd = field("cwd", ConfigFieldType.STRING, "The folder to run in; the flow's own if left out.")
+        cwd = plain_field("cwd", ConfigFieldType.STRING, "The folder to run in; the flow's own if left out.")
         return [*program_fields(command_required=True), cwd]
 
     def __init__(self, config: Mapping[str, Any] | None = None, instance_id: str | None = None) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,10 +17,9 @@ from dagy.formats import numbers
 from dagy.formats.columns import as_text, is_text
 from dagy.formats.records import parse_documents
 from dagy.nodes import ExecutionContext, PermanentError
-from dagy.nodes.builtin._cancelling import interrupt_on_cancel
 from dagy.nodes.builtin._tables import source_outputs
 from dagy.nodes.builtin.databases._placeholders import without_semicolon
-from dagy.nodes.builtin.databases._postgres import connect, explained
+from dagy.nodes.builtin.databases._postgres import connected, explained
 from dagy.values.tables import distinct_names, to_arrow
 
 _BATCH_BYTES = 2 << 20
@@ -96,10 +95,7 @@ def read_postgres(
 ) -> dict[str, Any]:
     """A source's outputs."""
     try:
-        with (
-            closing(connect(url, password)) as connection,
-            interrupt_on_cancel(context, connection.cancel_safe),
-        ):
+        with connected(url, password, context) as connection:
             connection.read_only = True
             if timeout_seconds:
                 limit = str(max(1, round(timeout_seconds * 1000)))

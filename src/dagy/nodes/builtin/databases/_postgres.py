@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from typing import Any
 
-from dagy.nodes import NodeError, PermanentError, RetryableError
+from dagy.nodes import ExecutionContext, NodeError, PermanentError, RetryableError
+from dagy.nodes.builtin._cancelling import interrupt_on_cancel
 
 # SQLSTATEs of a lost connection, a conflict, a lack of resources, a held lock and a restart.
 _PASSING_STATES = ("08", "40", "53", "55P03", "57P")
@@ -13,7 +16,9 @@ _PASSING_STATES = ("08", "40", "53", "55P03", "57P")
 _REFUSED = re.compile(r"authentication failed|no password|does not exist|pg_hba|not permitted|certificate")
 
 
-def connect(url: str, password: str | None) -> Any:
+@contextmanager
+def connected(url: str, password: str | None, context: ExecutionContext) -> Iterator[Any]:
+    """A connection whose statement is stopped when the node is cancelled."""
     import psycopg
     from psycopg.conninfo import conninfo_to_dict
 
@@ -24,7 +29,9 @@ def connect(url: str, password: str | None) -> Any:
             "PostgreSQL: 'url' is not valid. Write postgresql://user@host/database."
         ) from None
     usual = {"connect_timeout": 15, "application_name": "dagy"}
-    return psycopg.connect(**{**usual, **chosen, "client_encoding": "UTF8"})
+    connection = psycopg.connect(**{**usual, **chosen, "client_encoding": "UTF8"})
+    with closing(connection), interrupt_on_cancel(context, connection.cancel_safe):
+        yield connection
 
 
 def explained(error: Any, on_bad_syntax: str = "") -> NodeError:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import selectors
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 import psycopg
@@ -16,9 +16,8 @@ from psycopg.sql import Identifier
 
 from dagy.formats.columns import as_text, is_text
 from dagy.nodes import ExecutionContext, PermanentError
-from dagy.nodes.builtin._cancelling import interrupt_on_cancel
 from dagy.nodes.builtin.databases._fitting import kind_of, refuse_any
-from dagy.nodes.builtin.databases._postgres import connect, explained
+from dagy.nodes.builtin.databases._postgres import connected, explained
 from dagy.nodes.builtin.databases._writing import RECEIPTS, batches, no_receipts, stored_as
 from dagy.values.jsonform import to_text
 
@@ -36,10 +35,7 @@ def postgres_table(
     url: str, password: str | None, schema: str | None, name: str, context: ExecutionContext
 ) -> Iterator[PostgresTable]:
     try:
-        with (
-            closing(connect(url, password)) as connection,
-            interrupt_on_cancel(context, connection.cancel_safe),
-        ):
+        with connected(url, password, context) as connection:
             connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED  # sees what a lock waited for
             connection.execute("SET LOCAL TimeZone = 'UTC'")
             yield PostgresTable(connection, schema, name)

@@ -8,28 +8,11 @@ from typing import Annotated, Any, Literal, Self, TypedDict
 
 from pydantic import AfterValidator, AliasChoices, Field, model_validator
 
+from dagy.nodes.builtin._json_schemas import valid_schema
 from dagy.nodes.typed import NodeConfig
-from dagy.values.jsonform import to_json, to_text
+from dagy.values.jsonform import to_text
 
-
-def schema_checker(schema: dict[str, Any]) -> Any:
-    import jsonschema_rs
-
-    return jsonschema_rs.validator_for(to_json(schema), validate_formats=True, offline=True)
-
-
-def _valid_schema(schema: dict[str, Any]) -> Any:
-    import jsonschema_rs
-
-    try:
-        schema_checker(schema)
-    except jsonschema_rs.ValidationError as error:
-        place = ".".join(map(str, error.instance_path)) or "its top"
-        raise ValueError(f"this is not a valid JSON Schema, at {place}: {error.message}") from None
-    return to_json(schema)
-
-
-JsonSchema = Annotated[dict[str, Any], AfterValidator(_valid_schema)]
+JsonSchema = Annotated[dict[str, Any], AfterValidator(valid_schema)]
 
 
 class Tool(NodeConfig):

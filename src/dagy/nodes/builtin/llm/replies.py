@@ -10,7 +10,8 @@ from operator import getitem
 from typing import Any, NoReturn
 
 from dagy.nodes import PermanentError
-from dagy.nodes.builtin.llm.conversation import Message, Question, RawCall, Reply, ToolCall, schema_checker
+from dagy.nodes.builtin._json_schemas import schema_checker
+from dagy.nodes.builtin.llm.conversation import Message, Question, RawCall, Reply, ToolCall
 
 _FENCED = re.compile(r"```(?:json)?(.*?)```", re.DOTALL | re.IGNORECASE)
 

@@ -12,6 +12,7 @@ from pydantic import field_validator
 from dagy.formats.options import ColumnType, SpellingOptions
 from dagy.nodes import BlockingNode, ConnectorDef, ExecutionContext, NodeCategory, NodeMetadata
 from dagy.nodes.builtin import official
+from dagy.nodes.builtin._json_schemas import schema_checker, valid_schema
 from dagy.nodes.builtin._tables import input_table, table_in, table_out, with_reasons
 from dagy.nodes.typed import NodeConfig, TypedNode, setting
 from dagy.values.columns import find_column, with_column
@@ -51,22 +52,10 @@ class SchemaValidatorConfig(NodeConfig):
     @field_validator("row_schema")
     @classmethod
     def _is_a_schema(cls, schema: dict[str, Any]) -> dict[str, Any]:
-        import jsonschema_rs
-
-        try:
-            _compile(schema)
-        except jsonschema_rs.ValidationError as error:
-            place = ".".join(map(str, error.instance_path)) or "its top"
-            raise ValueError(f"this is not a valid JSON Schema, at {place}: {error.message}") from None
+        valid_schema(schema)
         if schema.get("type") == "array":
             raise ValueError("the schema describes one row, not the list: give what is under 'items'")
         return schema
-
-
-def _compile(schema: dict[str, Any]) -> Any:
-    import jsonschema_rs
-
-    return jsonschema_rs.validator_for(to_json(schema), validate_formats=True, offline=True)
 
 
 class SchemaValidator(TypedNode[SchemaValidatorConfig], BlockingNode):
@@ -118,7 +107,7 @@ class _Check:
 
     def __init__(self, settings: SchemaValidatorConfig, table: Any) -> None:
         schema = settings.row_schema
-        self._validator = _compile(schema)
+        self._validator = schema_checker(schema)
         self._drop_nulls = settings.nulls == "absent"
         properties = {name: _resolved(rule, schema) for name, rule in schema.get("properties", {}).items()}
         self.required: list[str] = schema.get("required", [])

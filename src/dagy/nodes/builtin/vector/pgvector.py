@@ -5,13 +5,12 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from typing import Any, Final
 
 from dagy.nodes import ConfigFieldType, ExecutionContext, NodeCategory, NodeMetadata, PermanentError
 from dagy.nodes.builtin import official
-from dagy.nodes.builtin._cancelling import interrupt_on_cancel
-from dagy.nodes.builtin.databases._postgres import connect, explained
+from dagy.nodes.builtin.databases._postgres import connected, explained
 from dagy.nodes.builtin.vector.store import Filter, Match, Record, Vector, VectorConfig, VectorNode
 from dagy.nodes.typed import NodeConfig, setting
 
@@ -53,10 +52,7 @@ class Pgvector(VectorNode[PgvectorConfig]):
 
         given = self.settings
         try:
-            with (
-                closing(connect(given.url, given.password)) as connection,
-                interrupt_on_cancel(context, connection.cancel_safe),
-            ):
+            with connected(given.url, given.password, context) as connection:
                 connection.autocommit = True
                 connection.prepare_threshold = None  # a pooler may give each transaction another session
                 yield _Table(connection, given.table)
