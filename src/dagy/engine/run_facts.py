@@ -40,16 +40,18 @@ def facts_of(store: Store, run: RunRow, plan: Plan) -> tuple[RunFacts, RunValues
         return fetched[name]
 
     environment = run.meta.environment or plan.spec.environment or "default"
+    logical_time = run.logical_time
     facts = {
         "id": run.id,
         "flow": run.flow,
         "environment": environment,
         "trigger": run.meta.trigger or "manual",
         "scheduled_at": run.meta.scheduled_at,
-        "logical_time": run.logical_time,
+        "logical_time": logical_time,
     }
     origin = run.meta.origin or run.id
     pricing = Pricing.of(plan.spec.budget)
-    shared = RunFacts(run.id, origin, environment, run.params, codec, pricing, store=store.name, org=run.org)
-    shared.logical_time = run.logical_time
+    shared = RunFacts(
+        run.id, origin, environment, run.params, codec, pricing, store.name, run.org, logical_time
+    )
     return shared, RunValues(codec, secret, facts)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import field, replace
+from dataclasses import field
 from typing import Any, NoReturn
 
 from dagy.executors.arguments import Argument, Secrets, encoded, realize
@@ -37,7 +37,7 @@ class RunValues:
     def inline(self) -> RunValues:
         """The same values for the machine, which may touch no store: where one is needed, it raises."""
         codec = Codec(_OUT_OF_REACH, _OUT_OF_REACH, self.codec.masker)
-        return replace(self, codec=codec, secrets=_OUT_OF_REACH)
+        return RunValues(codec, _OUT_OF_REACH, self.facts, self.constants)
 
     def constant(self, key: object, value: Any) -> bytes:
         if (data := self.constants.get(key)) is None:

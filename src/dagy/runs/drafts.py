@@ -122,7 +122,7 @@ class RunMaker:
 
     def _bare(self, run_id: str | None, meta: Mapping[str, Any]) -> Draft:
         run = new_run(
-            self.store, self.definition, {}, run_id=run_id, org=self.org, meta=replace(self.meta, **meta)
+            self.store, self.definition, {}, run_id=run_id, org=self.org, meta=self.meta.changed(**meta)
         )
         return Draft(run, self.definition)
 

@@ -9,6 +9,7 @@ Statements use `?` placeholders and these words, which each dialect fills in:
     {serial}   an integer primary key that counts up by itself, and never repeats
     {integer}  a 64-bit integer, which in SQLite makes a primary key the row id
     {bytes}    binary data
+    {keyed}    after a table of short rows: keep them in their primary key, so that a change writes one page
 """
 
 from __future__ import annotations

@@ -13,7 +13,7 @@ TRIAL: Final = "trial"
 """The trigger of a run that tries part of a flow. Nothing follows from its end."""
 
 
-@dataclass(slots=True)
+@dataclass
 class FlowSource:
     """Where a flow can be loaded from again."""
 
@@ -22,7 +22,7 @@ class FlowSource:
     flow: str | None = None  # its variable, if it is written in Python
 
 
-@dataclass(slots=True)
+@dataclass
 class ServedCode:
     """Where a server finds the code of a run that it accepted."""
 
@@ -33,7 +33,7 @@ class ServedCode:
     node_types: dict[str, dict[str, Any]] = field(default_factory=dict)  # the registered ones that it uses
 
 
-@dataclass(slots=True, kw_only=True)
+@dataclass(kw_only=True)
 class RunMeta:
     """A field's name is its key. A new field needs a false default, which is left out when it is stored."""
 
@@ -84,6 +84,10 @@ class RunMeta:
             known["server"] = ServedCode(**_fields_in(data["server"], ServedCode))
         return cls(**known, unknown=unknown)
 
+    def changed(self, **fields: Any) -> RunMeta:
+        """As `dataclasses.replace`, which is slow for this many fields."""
+        return RunMeta(**vars(self) | fields)
+
     def to_json(self) -> dict[str, Any]:
         data = _set_fields(self)
         data["source"] = {"file": None} | _set_fields(self.source)
@@ -111,4 +115,4 @@ def _fields_in(data: Mapping[str, Any], cls: Any) -> dict[str, Any]:
 
 
 def _set_fields(record: Any) -> dict[str, Any]:
-    return {name: value for name in record.__slots__ if (value := getattr(record, name))}
+    return {name: value for name, value in vars(record).items() if value}

@@ -6,6 +6,7 @@ import hashlib
 import os
 import re
 import time
+from collections.abc import Mapping
 from pathlib import Path
 
 from dagy.errors import DagyError
@@ -43,8 +44,17 @@ class KeySource:
             raise StoreError(f"The key file {self.file} cannot be used: {error.strerror}.") from None
 
 
-def from_environment() -> dict[str, str]:
-    return {name.removeprefix(_PREFIX): os.environ[name] for name in os.environ if name.startswith(_PREFIX)}
+_last_scan: tuple[object, Mapping[str, str]] = None, {}
+
+
+def from_environment() -> Mapping[str, str]:
+    """Going through `os.environ` costs as much as a step, so it is done only after a change."""
+    global _last_scan
+    variables = getattr(os.environ, "_data", os.environ)
+    if (scan := _last_scan)[0] != variables:
+        seen, names = dict(variables), [name for name in os.environ if name.startswith(_PREFIX)]
+        scan = _last_scan = seen, {name.removeprefix(_PREFIX): os.environ[name] for name in names}
+    return scan[1]
 
 
 class Secrets:

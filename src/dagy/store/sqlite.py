@@ -28,6 +28,7 @@ def _dialect(sql: str) -> str:
         serial="INTEGER PRIMARY KEY AUTOINCREMENT",  # or a deleted row's number would be given out again
         integer="INTEGER",
         bytes="BLOB",
+        keyed="WITHOUT ROWID",
     )
 
 
@@ -78,7 +79,7 @@ class SqliteDatabase:
     def execute(self, sql: str, args: Sequence[Any] = ()) -> int:
         with self._lock:
             try:
-                return self._writer().execute(_dialect(sql), args).rowcount
+                return (self._cursor or self._writer()).execute(_dialect(sql), args).rowcount
             except _FAILURES as error:
                 raise self._explained(error) from None
 

@@ -14,7 +14,7 @@ from typing import TypeVar
 from dagy.engine.machine.decisions import Decisions, error_value, outputs_of
 from dagy.engine.machine.durable import Durable
 from dagy.engine.machine.scopes import Container, Job, Scope
-from dagy.engine.plan.bindings import Binding, Outputs, value_of
+from dagy.engine.plan.bindings import Binding, Output, Outputs, value_of
 from dagy.engine.plan.model import DurableBody, EachBody, LoopBody, SubflowBody, WhileBody
 from dagy.engine.run_values import RunValues
 from dagy.executors.protocol import Failed
@@ -67,7 +67,8 @@ class _Planned(Container):
     def _outputs(self, values: RunValues) -> Outputs: ...
 
     def _has_given_up(self) -> bool:
-        return self._failure is not None
+        """After a failure."""
+        return True
 
     def _is_large(self) -> bool:
         return False
@@ -87,13 +88,13 @@ class _Planned(Container):
             decisions.readmit(self.woken.popleft())
         elif (
             not self._evaluating
-            and (self._is_stopped() or self._has_given_up() or not self._open_next())
+            and (self._is_stopped() or (self._failure and self._has_given_up()) or not self._open_next())
             and not self._open
         ):
             self._finish()
 
     def _is_stopped(self) -> bool:
-        return self.timed_out or self._decisions.is_dropped(self.job.scope)
+        return self.timed_out or (self._decisions.is_dropping and self._decisions.is_dropped(self.job.scope))
 
     def _start(self, scope: Scope) -> None:
         self.schedule()
@@ -118,7 +119,7 @@ class _Planned(Container):
         self._reused = self._reused and not scope.fresh
         if scope.failure is not None:
             self._failed(scope, scope.failure[1])
-        elif not self._decisions.is_dropped(scope):
+        elif not (self._decisions.is_dropping and self._decisions.is_dropped(scope)):
             self._collect(scope)
 
     def _evaluate(
@@ -185,6 +186,8 @@ class _Loop(_Planned):
         self._block = body.block
         self._started = 0
         self._state: State = {}
+        is_map = bool(body.block.nodes) and not body.block.nodes[0].name
+        self._closing = "]" if is_map else "]/"
 
     def _next_state(self, following: Mapping[str, Binding], scope: Scope, values: RunValues) -> State:
         given = ((name, binding.read(scope, values)) for name, binding in following.items())
@@ -198,8 +201,7 @@ class _Loop(_Planned):
         return Scope(self._block, self._prefix(number), variables, self, number)
 
     def _prefix(self, name: object) -> str:
-        is_map = bool(self._block.nodes) and not self._block.nodes[0].name
-        return f"{self.job.path}[{name}]" if is_map else f"{self.job.path}[{name}]/"
+        return f"{self.job.path}[{name}{self._closing}"
 
 
 class _Each(_Loop):
@@ -209,6 +211,14 @@ class _Each(_Loop):
         self._items: Sequence[bytes] = ()
         self._end = 0  # a break brings it forward
         self._gathered: dict[str, list[bytes | None]] = {name: [] for name in body.block.outputs}
+        # Outputs that are only passed on, as a map's are, need no evaluation.
+        direct = [
+            (self._gathered[name], given)
+            for name, given in body.block.outputs.items()
+            if type(given) is Output
+        ]
+        is_plain = len(direct) == len(self._gathered) and not (body.next or body.break_if or body.continue_if)
+        self._passed_on = direct if is_plain else None
         self._failed_items: dict[int, dict[str, bytes]] = {}
         self._keys: set[str] = set()
         self._unopened: set[str] | None = None
@@ -239,7 +249,7 @@ class _Each(_Loop):
     def _has_given_up(self) -> bool:
         """After an item's failure, the iterations that an earlier owner began are still finished."""
         if self._failure is None or self._failure[0] < 0:
-            return self._failure is not None
+            return True
         if self._unopened is None:
             opened = self._keys or map(str, range(self._started))
             self._unopened = self._decisions.begun_iterations.get(self.job.path, set()).difference(opened)
@@ -289,7 +299,11 @@ class _Each(_Loop):
         self._start(scope)
 
     def _collect(self, scope: Scope) -> None:
-        self._evaluate(partial(self._yield_of, scope), partial(self._take, scope.number), scope)
+        if self._passed_on is None:
+            self._evaluate(partial(self._yield_of, scope), partial(self._take, scope.number), scope)
+            return
+        for gathered, output in self._passed_on:
+            gathered[scope.number] = output.read(scope)
 
     def _yield_of(self, scope: Scope, values: RunValues) -> tuple[State | None, Outputs | None]:
         """The changes to the state, and the outputs: none after a `continue`, and None after a `break`."""

@@ -66,7 +66,7 @@ class Decisions:
         self._values = values
         self._past = past
         self._open_container = open_container
-        self._dropping = False
+        self.is_dropping = False
         self._cancelled = False
         self._lost: dict[str, int] = {}
 
@@ -215,7 +215,7 @@ class Decisions:
         except (NeedsStore, Exception):
             self.evaluate(job.scope, partial(join, job), partial(self._joined, job, past))
             return
-        if type(joined) is tuple and past is None and job.node.body is None and not self._dropping:
+        if type(joined) is tuple and past is None and job.node.body is None and not self.is_dropping:
             job.inputs, job.config, job.stale = joined  # the usual case of `_joined`
             self.jobs[job.path] = job
             job.scope.busy += 1
@@ -226,7 +226,7 @@ class Decisions:
     def _joined(self, job: Job, past: NodeHistory | None, joined: Joined | str | Failed) -> None:
         if isinstance(joined, Failed):
             self.fail(job, joined)
-        elif self._dropping and joined != "upstream_failed" and self.is_dropped(job.scope):
+        elif self.is_dropping and joined != "upstream_failed" and self.is_dropped(job.scope):
             self.cancel_job(job)
         elif isinstance(joined, str):
             if past is None or past.reason != joined:
@@ -425,18 +425,22 @@ class Decisions:
         scope.busy -= 1
         if not scope.busy and scope.container is not None:
             scope.container.holding -= 1
-            self.agenda.append((self.release, scope.parent))
+            parent = scope.container.job.scope
+            if parent.container is None:
+                parent.busy -= 1
+            else:
+                self.agenda.append((self.release, parent))
             scope.container.schedule()
 
     # Stopping part of a run, or all of it.
 
     def is_dropped(self, scope: Scope) -> bool:
-        return self._dropping and any(outer.dropped for outer in scope.exposed_to())
+        return self.is_dropping and any(outer.dropped for outer in scope.exposed_to())
 
     def drop(self, scope: Scope, only: Job | None = None) -> None:
         """`only` is all that the scope holds, if that is known."""
         if not scope.dropped:
-            scope.dropped = self._dropping = True
+            scope.dropped = self.is_dropping = True
             if only is None:
                 self.drop_where(lambda other: other is scope, stop=True)
             else:
@@ -444,7 +448,7 @@ class Decisions:
 
     def drop_where(self, chosen: Callable[[Scope], bool], *, stop: bool) -> None:
         """Start nothing more in these scopes. With `stop`, what is running there is cancelled too."""
-        self._dropping = True
+        self.is_dropping = True
         subjects: list[Job | Evaluation] = [*self.jobs.values(), *self.evaluations]
         for subject in subjects:
             scope = next(filter(chosen, subject.scope.exposed_to()), None)

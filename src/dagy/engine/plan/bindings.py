@@ -64,7 +64,7 @@ class Output:
     source: int
     port: str
 
-    def read(self, scope: Readable, values: RunValues) -> bytes | None:
+    def read(self, scope: Readable, values: object = None) -> bytes | None:
         outputs = (scope.outer(self.up) if self.up else scope).results[self.source]
         return outputs.get(self.port) if outputs else None
 

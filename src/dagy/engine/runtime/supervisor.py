@@ -10,7 +10,7 @@ import signal
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache, partial
+from functools import partial
 from math import inf
 from queue import Empty
 from time import monotonic, time
@@ -102,10 +102,12 @@ def cancelling_on_interrupt(control: Control) -> Iterator[None]:
         raise KeyboardInterrupt
 
 
-def _open_executor(facts: RunFacts, name: str) -> Executor:
-    from dagy.executors.choose import open_executor
+def _open_executor(facts: RunFacts, opened: dict[str, Executor], name: str) -> Executor:
+    if name not in opened:
+        from dagy.executors.choose import open_executor
 
-    return open_executor(name, facts)
+        opened[name] = open_executor(name, facts)
+    return opened[name]
 
 
 def _commit(
@@ -130,7 +132,7 @@ class _Supervisor:
         is_durable = store.address != MEMORY
         self._ledger = Ledger(self._machine, values, append, options.control.wake, is_durable=is_durable)
         executor = default_executor(run, plan)
-        open_executor = cache(partial(_open_executor, facts))
+        open_executor = partial(_open_executor, facts, {})
         if executor != "local":
             open_executor(executor)  # a wrong address fails before anything has run
         budget = plan.spec.budget
@@ -248,12 +250,16 @@ class _Supervisor:
         return False
 
     def _sleep(self, seconds: float) -> None:
-        wakeups = self._control.wakeups
-        with unlocked(self._ledger):
-            with suppress(Empty):
-                wakeups.get(timeout=max(seconds, 0))
+        wakeups, lock = self._control.wakeups, self._ledger.lock
+        lock.release()
+        try:
+            wakeups.get(timeout=max(seconds, 0))
             while not wakeups.empty():
                 wakeups.get()
+        except Empty:
+            pass
+        finally:
+            lock.acquire()
 
     def _stop(self, jobs: Iterable[Job]) -> None:
         stoppers = list(filter(None, map(self._attempts.active.get, jobs)))

@@ -17,7 +17,7 @@ CREATE TABLE limit_holders (
     held_until DOUBLE PRECISION,
     seconds DOUBLE PRECISION,  -- a rate's window
     PRIMARY KEY (pool, run, path)
-);
+) {keyed};
 
 CREATE TABLE limit_waiters (
     turn {serial},
