@@ -134,8 +134,10 @@ def test_a_child_needs_no_lock_that_was_held_at_the_fork(stored_secret):
         held, forked = threading.Event(), threading.Event()
 
         def hold(ledger):
-            with ledger.lock, capture._lock, open_store().database._lock:
-                held.set()
+            with ledger.lock, capture._lock:
+                with open_store().database._lock:  # which the fork waits for
+                    held.set()
+                    forked.wait(0.05)
                 forked.wait()
 
         threading.Thread(target=hold, args=[current_attempt.get().host._effects.ledger]).start()

@@ -20,13 +20,13 @@ from dagy.nodes import (
 from tests.support.custom_nodes import define, own_registry  # noqa: F401
 
 CATALOGUE = {
-    "ingestion": "file_read s3_ingest postgres_ingest bigquery_ingest http_ingest kafka_ingest",
+    "ingestion": "file_read s3_ingest postgres_ingest bigquery_ingest http_ingest kafka_ingest database_read",
     "transform": "schema_validator data_normalizer sql_transform pandas_transform deduplicate text_splitter",
     "llm": "llm_chat llm_classify llm_summarize llm_embed llm_router",
     "vector_db": "pinecone weaviate chroma pgvector",
-    "notification": "slack_alert email webhook s3_write file_write",
+    "notification": "slack_alert email webhook s3_write file_write database_write",
     "custom_code": "task python_function shell_command docker_container",
-    "control_flow": "branch merge wait approval loop subflow",
+    "control_flow": "branch merge wait approval loop subflow state_get state_set",
 }
 
 

@@ -31,7 +31,7 @@ def route_table():
 def least_role(method, path):
     if path.startswith("/tokens"):
         return "admin"
-    if method in ("GET", "HEAD") or path in ("/session", "/nodes/validate-connection"):
+    if method in ("GET", "HEAD") or path in ("/session", "/nodes/validate-connection", "/mcp"):
         return "viewer"
     return "runner" if re.fullmatch(RUNNERS, path) else "editor"
 
@@ -63,8 +63,11 @@ def test_no_route_shows_or_changes_what_another_organisation_has(server):
     owner.save(word, APPROVAL + "triggers: [{type: schedule, cron: '0 0 1 1 *'}]")
     owner.ok("POST", "/nodes/registry", {"node_type": word, "label": word})
     owner.ok("PUT", f"/secrets/{word}", {"value": "hidden"})
+    owner.ok("PUT", f"/state/{word}/mark", {"value": 1})
     ids = {
         "name": word,
+        "flow": word,
+        "key": "mark",
         "node_type": word,
         "environment": "default",
         "deployment_id": owner.ok("POST", f"/flows/{word}/deploy")["id"],
@@ -80,13 +83,13 @@ def test_no_route_shows_or_changes_what_another_organisation_has(server):
         "/flows/{name}/trials": {"node": "gate"},
         "/api/task/cancel": {"taskID": ids["run_id"]},
     }
-    lists = ["/flows", "/runs", "/schedules", "/secrets", "/tokens", "/nodes/registry/custom"]
+    lists = ["/flows", "/runs", "/schedules", "/secrets", "/tokens", "/nodes/registry/custom", "/state"]
     before = [owner.ok("GET", path) for path in lists]
     assert all(word in json.dumps(listed) for listed in before)
     assert word in owner.get("/metrics").text
 
     for method, path in sorted(set(route_table()) - PUBLIC):
-        if (method, path) in {("PUT", "/flows/{name}"), ("PUT", "/secrets/{name}")}:
+        if method == "PUT" and path in ("/flows/{name}", "/secrets/{name}", "/state/{flow}/{key}"):
             continue  # These make the caller's own, under the same name.
         for client in (stranger, server.client(server.token("admin"))):
             body = bodies.get(path, {}) if method in ("POST", "PUT") else None
@@ -99,6 +102,7 @@ def test_no_route_shows_or_changes_what_another_organisation_has(server):
 
     stranger.save(word, "nodes: {}\noutputs: {mine: 1}")
     stranger.ok("PUT", f"/secrets/{word}", {"value": "another"})
+    stranger.ok("PUT", f"/state/{word}/mark", {"value": 2})
     stranger.ok("POST", "/nodes/registry", {"node_type": word, "label": "Another"})
     assert stranger.run(word)["outputs"] == {"mine": 1}
     assert [owner.ok("GET", path) for path in lists] == before
