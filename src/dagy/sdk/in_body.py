@@ -166,7 +166,7 @@ class _Map:
     """With `concurrency`, the next call starts when the oldest has ended, and none starts after a failure."""
 
     def __init__(self, body: Pass, futures: list[Future[Any]], concurrency: int | None) -> None:
-        self._body, self._futures = body, futures
+        self._body = body
         self._later = deque(futures[concurrency:] if concurrency else ())
         self._started = futures[: len(futures) - len(self._later)]
         self._results: list[Result] = []

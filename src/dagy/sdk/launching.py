@@ -138,13 +138,12 @@ class Rerun:
         flow: BaseFlow | None = None,
         params: Mapping[str, Any] | None = None,
         from_node: str | None = None,
-        meta: RunMeta | None = None,
         only_failed: bool = False,
     ) -> None:
         self._store, self._earlier = store, earlier
         self._flow = flow or current_flow(store, earlier)
         self._plan = self._flow.compiled()
-        maker = maker_of(store, self._flow, self._plan, meta)
+        maker = maker_of(store, self._flow, self._plan)
         self._draft = draft_rerun(maker, self._plan, earlier, params or {}, from_node, only_failed)
 
     def preview(self) -> list[Verdict]:

@@ -108,7 +108,7 @@ class Evidence:
     def _of_code(self, code: NodeCode, used: list[Use], report: bytes, is_remote: bool) -> Record:
         parts, uses, names = list(code.parts), [], []
         for kind, name, _ in used:
-            by_source = kind == MODULE or _is_loaded_late(name, code)
+            by_source = kind == MODULE or _is_loaded_late(name)
             if (found := self._code_of(kind, name, by_source, code)) is not None:
                 parts.append(found)
                 uses.append(Use(kind, name, _BY_SOURCE * by_source + found.digest[:8]))
@@ -184,7 +184,7 @@ def _file_of(class_name: str, code: NodeCode) -> str | None:
     return None if "<" in class_name else Slice(code.roots).module_named(class_name.partition(":")[0])
 
 
-def _is_loaded_late(class_name: str, code: NodeCode) -> bool:
+def _is_loaded_late(class_name: str) -> bool:
     """Whether a rerun may have to check the class before anything has imported it."""
     if (cls := _class(class_name)) is None:
         return True

@@ -37,8 +37,8 @@ class Stop:
 
 
 class WorkerPool:
-    def __init__(self, limit: int = 1) -> None:
-        self.limit = limit
+    def __init__(self) -> None:
+        self.limit = 1
         self._changed = threading.Condition()
         self._idle: dict[WorkerHandle, float] = {}  # since when; the warmest is last
         self._all: set[WorkerHandle] = set()
