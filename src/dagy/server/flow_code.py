@@ -13,8 +13,8 @@ from dagy.flowgram.documents import bind_own_types
 from dagy.runs.deployments.snapshots import LaidOut
 from dagy.runs.resuming import plan_to_continue
 from dagy.sdk.loading import flow_today
-from dagy.server.flows.registered_nodes import node_class_for
 from dagy.server.models.nodes import NodeDefinition
+from dagy.server.registered_nodes import node_class_for
 from dagy.spec.importing.frozen import copy_in, use_snapshot
 from dagy.spec.model import FlowSpec
 from dagy.spec.problems import InvalidFlow, Problem

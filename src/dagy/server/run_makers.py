@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from dagy.runs.deployments.programs import Program
-from dagy.runs.deployments.project_code import OTHER_ORGS_FOLDER
 from dagy.runs.drafts import Draft, RunMaker
+from dagy.runs.project_files import OTHER_ORGS_FOLDER
 from dagy.server.errors import Refusal, refusing_params
 from dagy.server.inspector.pool import Inspectors
 from dagy.server.models.runs import RerunStep

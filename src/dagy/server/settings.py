@@ -7,7 +7,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from dagy.errors import DagyError
-from dagy.runs.deployments.project_code import OTHER_ORGS_FOLDER
+from dagy.runs.project_files import OTHER_ORGS_FOLDER
 from dagy.store.runs import DEFAULT_ORG
 
 

@@ -20,17 +20,16 @@ from dagy.fingerprints.loads import loads
 from dagy.fingerprints.user_code import is_user_path
 from dagy.runs.deployments.programs import Program
 from dagy.runs.errors import TooLarge
+from dagy.runs.project_files import project_files
 from dagy.spec.files.flow_file import read_flow
 from dagy.spec.importing.frozen import Index
 from dagy.spec.importing.modules import package_root
 from dagy.spec.model import FlowSpec, NodeSpec
 from dagy.spec.ports import node_class
 
-OTHER_ORGS_FOLDER: Final = "_orgs"
 MAX_SNAPSHOT_BYTES: Final = 32 << 20
 MAX_DATA_FILE_BYTES: Final = 1 << 20
 
-_NOT_THE_PROJECT: Final = frozenset({"node_modules", "__pycache__", "site-packages", OTHER_ORGS_FOLDER})
 _PROJECT_MARKS: Final = ("pyproject.toml", "setup.py", "setup.cfg", ".git")
 # Credentials must not be copied into the store, and databases and logs change as the flow runs.
 _NEVER_FROZEN: Final = re.compile(
@@ -38,19 +37,6 @@ _NEVER_FROZEN: Final = re.compile(
 )
 _DOTTED_NAME: Final = re.compile(r"[^\W\d]\w*(?:\.\w+)*[.:]\w*")
 _IMPORTERS: Final = frozenset({"import_module", "__import__"})
-
-
-def project_files(folder: Path, deepest: int | None = None) -> Iterator[Path]:
-    """The files under a folder, but for hidden ones, virtual environments and other organisations'."""
-    for parent, folders, files in os.walk(folder):
-        if "pyvenv.cfg" in files or "conda-meta" in folders:
-            folders.clear()
-            continue
-        too_deep = deepest is not None and len(Path(parent).parts) - len(folder.parts) >= deepest
-        folders[:] = (
-            [] if too_deep else sorted(f for f in folders if f[0] != "." and f not in _NOT_THE_PROJECT)
-        )
-        yield from (Path(parent, name) for name in sorted(files) if name[0] != ".")
 
 
 def find_code(program: Program) -> Index:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Final
 
-from dagy.runs.deployments.project_code import project_files
+from dagy.runs.project_files import project_files
 from dagy.spec.model import FlowSpec
 from dagy.spec.problems import Problem, line_of, suggest
 from dagy.spec.triggers import ANY_FLOW, EventTrigger, read_triggers

@@ -12,10 +12,10 @@ from pathlib import Path, PurePosixPath
 from typing import Any, Final
 
 from dagy.runs.deployments.programs import Program, masked
-from dagy.runs.deployments.project_code import project_files
+from dagy.runs.project_files import project_files
 from dagy.server.errors import Refusal
+from dagy.server.file_stamps import stamp, stamps_of, unchanged
 from dagy.server.flows.catalogue import Catalogue
-from dagy.server.flows.file_stamps import stamp, stamps_of, unchanged
 from dagy.server.inspector.answers import FileReport, FlowReport, source_by_suffix
 from dagy.server.inspector.pool import InspectionFailed, Inspectors
 from dagy.server.limits import MAX_FOLDER_DEPTH

@@ -5,9 +5,9 @@ from typing import Any
 
 from dagy.runs.deployments.programs import masked
 from dagy.server.access.tokens import Caller
+from dagy.server.file_stamps import stamp
 from dagy.server.flows.advice import with_advice
 from dagy.server.flows.discretion import as_seen_by
-from dagy.server.flows.file_stamps import stamp
 from dagy.server.flows.files import FlowFile
 from dagy.server.inspector.answers import source_by_suffix
 from dagy.server.models.flows import FlowDetails, FlowSummary

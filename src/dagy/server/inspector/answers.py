@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from dagy.runs.deployments.programs import Program
-from dagy.server.flows.file_stamps import Stamps
+from dagy.server.file_stamps import Stamps
 from dagy.server.models.common import Document, Problem
 from dagy.server.models.flows import NodePorts, Source
 from dagy.server.models.nodes import NodeDefinition

@@ -18,8 +18,8 @@ from dagy.nodes.typed import choices_of
 from dagy.runs.deployments.programs import Program
 from dagy.sdk.base_flow import BaseFlow
 from dagy.sdk.loading import flows_in, source_of
+from dagy.server.file_stamps import stamps_of
 from dagy.server.flow_code import attach_registered
-from dagy.server.flows.file_stamps import stamps_of
 from dagy.server.inspector import needs
 from dagy.server.inspector.answers import FileReport, FlowReport, source_by_suffix
 from dagy.server.limits import MAX_FLOW_NODES

@@ -7,8 +7,8 @@ from typing import Final
 
 from dagy.engine.plan.model import Plan
 from dagy.executors.process.project import loaded_files_and_data
+from dagy.server.file_stamps import Stamps, stamps_of, unchanged
 from dagy.server.flow_code import folders_of, plan_of
-from dagy.server.flows.file_stamps import Stamps, stamps_of, unchanged
 from dagy.spec.importing.frozen import copy_in, snapshot_in_use
 from dagy.spec.importing.modules import forget_edited_imports
 from dagy.store.runs import Claim
