@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Coroutine, Generator, Mapping
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from dagy.engine.answers import NO_WAIT, check_topic
 from dagy.nodes.exceptions import Suspended
@@ -65,6 +65,32 @@ def _read_answer(outputs: Mapping[str, bytes], codec: Codec) -> Answer:
     return Answer(answer if isinstance(answer, Mapping) else {"approved": bool(answer)})
 
 
+class _Question(Coroutine[Any, Any, Answer]):
+    """A plain coroutine is true, so `if dagy.aconfirm(...)` without `await` would approve itself."""
+
+    def __init__(self, asking: Coroutine[Any, Any, Answer]) -> None:
+        self._asking = asking
+
+    def __bool__(self) -> NoReturn:
+        self._asking.close()
+        raise FlowDefinitionError("Nobody has been asked yet. Write `await dagy.aconfirm(...)`.")
+
+    def __await__(self) -> Generator[Any, None, Answer]:
+        return self._asking.__await__()
+
+    def send(self, value: Any, /) -> Any:
+        return self._asking.send(value)
+
+    def throw(self, *error: Any) -> Any:
+        return self._asking.throw(*error)
+
+    def close(self) -> None:
+        self._asking.close()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_asking"), name)  # asyncio and anyio read `cr_frame`
+
+
 def _now() -> datetime:
     return datetime.now(UTC)
 
@@ -107,11 +133,14 @@ def confirm(message: str, *, input: Any = None, timeout_seconds: Seconds | None 
     return answer
 
 
-async def aconfirm(
+def aconfirm(
     message: str, *, input: Any = None, timeout_seconds: Seconds | None = None
-) -> Mapping[str, Any]:
-    answer: Answer = await _CONFIRM.start(timeout_seconds, message=message, input=input)
-    return answer
+) -> Coroutine[Any, Any, Mapping[str, Any]]:
+    async def aconfirm() -> Answer:  # the name that Python's warning gives if it is never awaited
+        answer: Answer = await _CONFIRM.start(timeout_seconds, message=message, input=input)
+        return answer
+
+    return _Question(aconfirm())
 
 
 def receive(topic: str, *, timeout_seconds: Seconds | None = None) -> Any:
