@@ -56,9 +56,11 @@ def test_another_process_can_follow_and_cancel_a_run_but_not_take_it(held, dagy,
 
 def test_a_killed_run_is_listed_as_interrupted_and_resumes(held, dagy, project):
     process = held()
+    project.wait_for(lambda: dagy("show", "--json").json["nodes"]["b"]["state"] == "running")
     process.kill()
     process.wait()
     assert dagy("runs").lines[1].startswith("one interrupted")
+    assert "interrupted b" in dagy("show").lines
     Path("go").touch()
     assert (dagy("resume").code, project.calls()) == (0, "bc")
 

@@ -10,7 +10,7 @@ import typer
 
 from dagy.cli.arguments import LAST, AsJson, RunName, StorePlace, existing_store, find_run
 from dagy.cli.progress import log_lines
-from dagy.cli.report import Report, node_row, show_error
+from dagy.cli.report import Report, show_error
 from dagy.cli.terminal import Terminal, cell
 from dagy.cli.values import brief, show_values
 from dagy.cli.wording import COLOURS, duration, local_time, run_state
@@ -20,6 +20,7 @@ from dagy.errors import DagyError
 from dagy.runs.views import LogLine
 from dagy.spec.problems import suggest
 from dagy.store.journal import Logged
+from dagy.store.run_meta import DEFAULT_ENVIRONMENT
 from dagy.store.runs import RunRow, RunState
 from dagy.store.store import Store
 from dagy.values.jsonform import to_json
@@ -57,8 +58,15 @@ def runs(
 def _run_row(run: RunRow) -> list[Any]:
     state = run_state(run)
     took = duration(run.ended_at - run.started_at) if run.ended_at and run.started_at else ""
-    flow = cell(run.flow).append(cell(" (rerun)" if run.parent else "", "dim"))
+    flow = cell(run.flow).append(cell(_occasion(run) + (" (rerun)" if run.parent else ""), "dim"))
     return [cell(run.id), cell(state, COLOURS[state]), cell(local_time(run.created_at)), cell(took), flow]
+
+
+def _occasion(run: RunRow) -> str:
+    """What tells a schedule's runs apart, since a backfill starts them all at once."""
+    meta = run.meta
+    place = f" in {meta.environment}" if meta.environment not in (None, DEFAULT_ENVIRONMENT) else ""
+    return place + (f" for {meta.scheduled_at}" if meta.scheduled_at else "")
 
 
 def _run_summary(run: RunRow) -> dict[str, Any]:
@@ -95,7 +103,8 @@ def show(
         else:
             origin = f", a rerun of {run.parent}" if run.parent else ""
             by = f" by {run.meta.started_by}" if run.meta.started_by else ""
-            terminal.say((run.flow, "bold"), f", started {local_time(run.created_at)}{by}{origin}")
+            started = f", started {local_time(run.created_at)}{by}{origin}"
+            terminal.say((run.flow, "bold"), _occasion(run), started)
             for param, value in report.viewed(run.params).items():
                 terminal.say((f"  {param} = {shortened(brief(value), 300)}", "dim"))
             _show_people(terminal, store, run)
@@ -131,9 +140,11 @@ def _show_node(terminal: Terminal, report: Report, chosen: str) -> None:
     if terminal.as_json:
         terminal.document({path: _node_document(report, past) for path, past in histories.items()})
         return
-    terminal.columns([node_row(path, [past]) for path, past in histories.items()])
-    if (past := histories.get(chosen)) is None:
+    rows = {path: report.row(path, [past]) for path, past in histories.items()}
+    if (past := histories.get(chosen)) is None:  # calls of one function, which their arguments tell apart
+        terminal.columns([[*row, cell(report.arguments(path), "dim")] for path, row in rows.items()])
         return
+    terminal.columns(list(rows.values()))
     for title, values in (("Inputs", past.inputs), ("Outputs", past.outputs)):
         if values:
             terminal.say("\n", (title, "underline"))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import textwrap
 import time
 from collections import Counter
@@ -32,6 +33,8 @@ _MOST_CALLS = 1000
 _MOST_FAILURES = 3
 _MOST_WAITS = 5
 _LONGEST_TRACEBACK = 40
+_LIBRARY_FRAME = r'  File "[^"\n]*/(?:site|dist)-packages/.*\n(?:    .*\n)*'
+_LIBRARY_FRAMES = re.compile(rf"^(?:{_LIBRARY_FRAME}){{3,}}(?=  File )", re.MULTILINE)
 _FAILED = (NodeState.FAILED, NodeState.TIMED_OUT)
 _SKIPS = {
     "when_false": "its condition was false",
@@ -42,8 +45,8 @@ _SKIPS = {
 }
 # A row for many paths shows the first of these that any of them is in.
 _BY_URGENCY = (
-    *("failed", "timed_out", "retrying", "running", "waiting", "cancelled", "queued", "pending"),
-    *("completed", "reused", "skipped"),
+    *("failed", "timed_out", "retrying", "running", "interrupted", "waiting", "cancelled", "queued"),
+    *("pending", "completed", "reused", "skipped"),
 )
 
 
@@ -69,7 +72,8 @@ class Report:
             self._show_calls(_MOST_CALLS if in_full else _MOST_ROWS)
         else:
             self._show_nodes(in_full)
-        if self.run.outputs and (in_full or self.run.state is RunState.COMPLETED):
+        has_partial_outputs = in_full and "" not in self._history.bodies  # a body returns all or nothing
+        if self.run.outputs and (has_partial_outputs or self.run.state is RunState.COMPLETED):
             terminal.say()
             show_values(terminal, self.viewed(self.run.outputs))
         if self.run.state is RunState.FAILED:
@@ -79,6 +83,15 @@ class Report:
         self._show_verdict()
         if (offers := offers + self._next_commands()) and self._store.address != MEMORY:
             terminal.commands(*offers)
+
+    def row(self, name: str, histories: Sequence[NodeHistory]) -> list[Text]:
+        return _node_row(name, histories, is_down=run_state(self.run) in ("interrupted", "queued"))
+
+    def arguments(self, path: str, history: History | None = None) -> str:
+        """A call's, on one short line. It needs a detailed history."""
+        history = history or self._history
+        given = call_arguments(history, path, self.codec.view) if path in history.nodes else {}
+        return shortened(", ".join(f"{name}={value}" for name, value in given.items()), 80)
 
     def _command(self, name: str, *words: str) -> str:
         return command_line(self._place, name, self.run.id, *words)
@@ -91,7 +104,7 @@ class Report:
         if len(shown) > _MOST_ROWS and not every_node:
             telling = (*_FAILED, NodeState.WAITING, NodeState.RUNNING)
             shown = [name for name in shown if any(t.state in telling for t in groups[name])][:_MOST_ROWS]
-        self._terminal.columns([node_row(name, groups[name]) for name in shown])
+        self._terminal.columns([self.row(name, groups[name]) for name in shown])
         if hidden := len(groups) - len(shown):
             what = counted(hidden, "more node" if shown else "node")
             self._terminal.say((f"{what}: `{self._command('show')}` lists them", "dim"))
@@ -106,10 +119,8 @@ class Report:
             self._terminal.say((f"{earlier}: `{self._command('show', '--json')}` lists all", "dim"))
         rows = []
         for path, parent, depth in calls[-most:]:
-            given = call_arguments(history, path, self.codec.view) if path in history.nodes else {}
-            arguments = shortened(", ".join(f"{name}={value}" for name, value in given.items()), 80)
-            name = f"{'  ' * min(depth, 20)}{call_name(path, parent)}({arguments})"
-            rows.append(node_row(name, [self.histories[path]]))
+            name = f"{'  ' * min(depth, 20)}{call_name(path, parent)}({self.arguments(path, history)})"
+            rows.append(self.row(name, [self.histories[path]]))
         self._terminal.columns(rows)
 
     def _show_failures(self) -> None:
@@ -190,6 +201,8 @@ class Report:
                     (self._command("rerun"), "after a fix: run only what it affects"),
                     (self._command("resume"), "or just try again"),
                 ]
+            case "interrupted" | "queued" if self.run.meta.needs_server:
+                return [(command_line(self._place, "worker"), "continues it, as does `dagy serve`")]
             case "cancelled" | "interrupted" | "queued":
                 return [(self._command("resume"), "continue it")]
             case "running":
@@ -197,21 +210,24 @@ class Report:
         return []
 
 
-def node_state(past: NodeHistory) -> str:
-    return "reused" if past.reused else past.state.value
-
-
-def node_row(name: str, histories: Sequence[NodeHistory]) -> list[Text]:
+def _node_row(name: str, histories: Sequence[NodeHistory], *, is_down: bool) -> list[Text]:
     """State, name, time and remarks of one node, which in a loop has many paths."""
+
+    def node_state(past: NodeHistory) -> str:
+        if is_down and past.state is NodeState.RUNNING:
+            return "interrupted"
+        return "reused" if past.reused else past.state.value
+
     # A map's items have the map's own address. It gives the state, and they the counts.
     wholes = [past for past in histories if past.is_container]
     items = [past for past in histories if not past.is_container] or histories
     state = min(map(node_state, wholes or items), key=_BY_URGENCY.index)
     timed = [past for past in histories if past.started_at and not past.reused]
     took = ""
-    if timed:
+    if timed and state != "interrupted":
         began = min(past.started_at or 0 for past in timed)
-        took = duration(max(past.ended_at or time.time() for past in timed) - began)
+        ended = max(past.ended_at or time.time() for past in timed)
+        took = duration(ended - began - max(past.seconds_down for past in timed))
     if len(histories) > 1:
         remarks = [f"{number:,} {state}" for state, number in Counter(map(node_state, items)).most_common()]
         if retried := sum(past.attempts > 1 for past in items):
@@ -241,6 +257,8 @@ def show_error(terminal: Terminal, error: Mapping[str, Any]) -> None:
     """The user's own traceback lines if there are any, or else the message."""
     written = error["traceback"].replace(f'File "{os.getcwd()}{os.sep}', 'File "')
     written = written.removeprefix("Traceback (most recent call last):\n")
+    if written.count('  File "') > len(re.findall(_LIBRARY_FRAME, written)):  # some are the user's
+        written = _LIBRARY_FRAMES.sub("  … calls inside libraries: --json gives them\n", written)
     if error["message"].strip().partition("\n")[0] not in written or not written:
         written = f"{written.rstrip()}\n{error['type']}: {error['message']}".lstrip("\n")
     lines = [shortened(line, 2000) for line in written.rstrip().split("\n")]

@@ -28,11 +28,12 @@ from dagy.cli.dry_run import show_dry_run
 from dagy.cli.progress import Progress
 from dagy.cli.report import Report
 from dagy.cli.terminal import Terminal
+from dagy.engine.history import History
 from dagy.engine.runtime.options import Options
 from dagy.errors import DagyError
 from dagy.executors.capture import logging_to_runs
 from dagy.runs.drafts import logical_text
-from dagy.runs.signals import send_message
+from dagy.runs.signals import awaited_topics, send_message
 from dagy.sdk import launching
 from dagy.spec.params import bind_params
 from dagy.spec.problems import shown
@@ -151,7 +152,13 @@ def send(
     with Terminal(as_json) as terminal:
         message = _read_answer(value)
         store, row = find_run(place, name)
+        awaited = awaited_topics(store, History().add(store.runs.read(row)).nodes)
         send_message(store, row, topic, message)
+        if awaited and topic not in awaited:
+            terminal.warn(
+                f"The run waits on {', '.join(map(shown, awaited))}. "
+                f"This message is kept until it asks for one on {shown(topic)}."
+            )
         _drive(terminal, store, place, lambda options: launching.carry_on_here(store, row, options))
 
 
@@ -204,7 +211,7 @@ def _drive(
     finally:
         log.removeHandler(progress.warnings)
     report = Report(terminal, store, store.runs.get(run_id), place)
-    if progress.run_id is None:
+    if progress.run_id is None and (report.run.state.ended or not report.run.meta.needs_server):
         why = "has already ended" if report.run.state.ended else "is carried on by another process"
         terminal.note((f"Run {run_id} {why}, so nothing was run here.", "dim"))
     if terminal.as_json:

@@ -149,14 +149,17 @@ def deploy(
 ) -> None:
     """Freeze a flow and its code as a version. The servers on the store then fire its triggers."""
     from dagy.runs.deployments.versions import Deployments
-    from dagy.runs.triggers.unknown_flows import unknown_flows
+    from dagy.runs.triggers.unknown_flows import flows_elsewhere, unknown_flows
     from dagy.server.deploying import deploy_file
     from dagy.store.store import open_store
 
     with Terminal(as_json) as terminal:
         with loading_flows():
             made, is_new = deploy_file(opened := open_store(store), org, flow, environment, version)
-        terminal.problems(unknown_flows(Deployments(opened).program(made.id).spec, opened, org))
+        spec = Deployments(opened).program(made.id).spec
+        terminal.problems(
+            unknown_flows(spec, opened, org) + flows_elsewhere(spec, opened, org, made.environment)
+        )
         if as_json:
             terminal.document(made.model_dump(mode="json"))
             return

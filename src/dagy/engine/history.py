@@ -59,6 +59,7 @@ class NodeHistory:
     failures: int = 0  # retries used so far
     started_at: float | None = None
     ended_at: float | None = None
+    seconds_down: float = 0.0  # of the time between those, for which no process had the run
     is_container: bool = False
     size: int | None = None  # how many items a loop or a map was given
     outputs: Outputs | None = None
@@ -106,6 +107,8 @@ class History:
     state_writes: dict[str, StateWritten] = field(default_factory=dict)
     entries: int = 0
     began_at: float | None = None  # when its first node did, since it was last resumed
+    _last_at: float = 0.0
+    _is_waiting: bool = False
     _long_inputs: dict[bytes, bytes] = field(default_factory=dict)
 
     def add(self, entries: Iterable[Entry]) -> History:
@@ -114,6 +117,7 @@ class History:
             if isinstance(entry, RunChanged):
                 self._run_became(entry.state, entry.at)
                 continue
+            self._last_at = entry.at
             if type(entry) is StateRead:
                 self.state_reads[entry.key] = entry.value
                 continue
@@ -163,6 +167,7 @@ class History:
         self.began_at = self.began_at or at
         if past.state not in _UNFINISHED and kind != "waiting":  # a first start, or a start over
             past.started_at, past.error, past.reason, past.failures = None, None, None, 0
+            past.seconds_down = 0.0
         past.state, past.failed_for_good = _STATES[kind], type(entry) is NodeFailed
         past.order = self.entries
         past.attempts = max(past.attempts, attempt)
@@ -207,6 +212,12 @@ class History:
         return self._long_inputs[given[0]]
 
     def _run_became(self, state: str, at: float) -> None:
+        if state in ("running", "resumed") and not self._is_waiting:
+            # A new owner begins. A death leaves no entry, so it counts from the last sign of life.
+            for past in self.nodes.values():
+                if past.state is NodeState.RUNNING:
+                    past.seconds_down += max(at - self._last_at, 0)
+        self._last_at, self._is_waiting = at, state == "waiting"
         if state == "resumed":
             self.began_at = None
             for past in self.nodes.values():

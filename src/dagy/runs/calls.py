@@ -15,6 +15,9 @@ from dagy.values.text import shortened
 
 _DIGEST: Final = re.compile(r"\[[0-9a-f]{12}\]$")
 _LONGEST_ARGUMENT: Final = 60  # characters
+_AGENT_DIGESTS: Final = frozenset(
+    {"identity", "setup"}
+)  # inputs of an agent's calls that tell a reader nothing
 
 
 def call_tree(paths: Iterable[str]) -> list[tuple[str, str | None, int]]:
@@ -53,7 +56,8 @@ def call_arguments(
     `whole` gives a value that the history holds only a note of.
     """
     given: Mapping[str, bytes | None] = history.nodes[path].inputs or history.arguments.get(path, {})
-    return {name: _brief(value and whole(value), view) for name, value in given.items()}
+    hidden = _AGENT_DIGESTS if given.keys() >= {"agent", *_AGENT_DIGESTS} else ()
+    return {name: _brief(value and whole(value), view) for name, value in given.items() if name not in hidden}
 
 
 def _brief(value: bytes | None, view: Callable[[bytes], Any]) -> str:

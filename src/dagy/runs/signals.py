@@ -46,11 +46,15 @@ def send_signal(store: Store, run: RunRow, path: str, value: Any, *, by: str | N
     except AmbiguousPath as error:
         raise SignalRefused(str(error)) from None
     if path not in waits:
+        with suppress(AmbiguousPath):
+            path = full_path(path, nodes)
         listed = ", ".join(open_[:_PATHS_LISTED]) + (", ..." if len(open_) > _PATHS_LISTED else "")
         found = (
             f"it is {nodes[path].state}" if path in nodes else "it has not started, or there is no such node"
         )
         fix = f"These are waiting: {listed}." if open_ else "No node of it is waiting for one."
+        for topic in awaited_topics(store, nodes)[:1]:
+            fix += f" It waits for a message on '{topic}': use `send`, not `signal`."
         raise SignalRefused(f"'{path}' in run {run.id} is not waiting for a signal: {found}. {fix}")
     wait = waits[path]
     check_answer(wait.kind, path, value)
@@ -62,6 +66,12 @@ def send_signal(store: Store, run: RunRow, path: str, value: Any, *, by: str | N
     if not store.runs.answer(run, path, nodes[path].attempts, run_codec(store).encode(value), action, by):
         raise SignalRefused(f"'{path}' in run {run.id} already has its answer: the first signal wins.")
     tell_workers(store, woken=True)
+
+
+def awaited_topics(store: Store, nodes: Mapping[str, NodeHistory]) -> list[str]:
+    """Those on which a `dagy.receive` is waiting."""
+    waits = [past.wait for past in nodes.values() if past.state is NodeState.WAITING and past.wait]
+    return sorted({store.codec().view(wait.details) for wait in waits if wait.kind == "message"})
 
 
 def send_message(store: Store, run: RunRow, topic: str, value: Any) -> None:

@@ -53,6 +53,13 @@ class NodeMaker(ABC):
             raise FlowDefinitionError(f"{self.__name__}() is given '{name}' twice.")
         return inputs | dict(kwargs) if kwargs else inputs
 
+    def _refuse_others(self, others: Sequence[Any]) -> None:
+        if others:
+            raise FlowDefinitionError(
+                f"{self.__name__}.map() goes over one list. Give fixed arguments by name, as in "
+                "map(items, size=3), or `zip` several lists into one."
+            )
+
     def _bind(self, node: NodeSpec, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """The inputs of the node for one call."""
         return self._inputs(args, kwargs)

@@ -49,6 +49,8 @@ class RemoteRun:
 
 
 class AsyncClient:
+    """Starts and follows the runs of a `dagy serve`."""
+
     def __init__(self, url: str, token: str | None = None) -> None:
         """The token is DAGY_TOKEN unless it is given."""
         token = (token or os.environ.get("DAGY_TOKEN", "")).strip()
@@ -71,6 +73,7 @@ class AsyncClient:
         await self.aclose()
 
     async def aclose(self) -> None:
+        """Close its connections, as `async with` does."""
         await self._http.aclose()
 
     async def start(
@@ -99,6 +102,7 @@ class AsyncClient:
         return AsyncRemoteHandle(self, run_id, flow)
 
     def handle(self, run_id: str) -> AsyncRemoteHandle:
+        """The handle of a run on the server."""
         return AsyncRemoteHandle(self, run_id)
 
     async def list_runs(

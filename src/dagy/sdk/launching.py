@@ -124,7 +124,7 @@ def _driven(store: Store, claim: Claim, plan: Plan, options: Options) -> Run:
 
 
 def _left_for_server(store: Store, run: RunRow) -> Run:
-    _log.warning("Run %s is left for `dagy serve`, which has its code.", run.id)
+    _log.warning("Run %s is left for `dagy serve` or `dagy worker`, which has its code.", run.id)
     return Run(store, store.runs.get(run.id))
 
 

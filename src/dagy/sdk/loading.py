@@ -6,6 +6,7 @@ import os
 import sys
 from collections import OrderedDict
 from contextlib import suppress
+from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -33,12 +34,26 @@ def flow_at(path: str | os.PathLike[str]) -> BaseFlow:
         return _pick(Path(text), None)
     if CALL.fullmatch(text) and not text.endswith((".yaml", ".yml", ".json")) and not os.path.exists(text):
         return _as_flow_object(import_target(text, Path.cwd()))
+    if _looks_like_module(text):
+        fix = f"For a flow in a module, name the flow too, as in {text}:my_flow."
+        raise InvalidFlow([Problem("missing-file", "there is no such file", fix, file=Path(text).absolute())])
     from dagy.flowgram.documents import bind_own_types, read_file
     from dagy.spec.files.flow_file import read_flow
 
     spec = read_file(text) or read_flow(text)
     bind_own_types(spec)
     return BaseFlow.from_spec(spec)
+
+
+def _looks_like_module(text: str) -> bool:
+    first, *rest = text.split(".")
+    if not (rest and all(map(str.isidentifier, (first, *rest)))) or rest[-1].lower() in (
+        "yaml",
+        "yml",
+        "json",
+    ):
+        return False
+    return not os.path.exists(text) and (os.path.isdir(first) or PathFinder.find_spec(first) is not None)
 
 
 def as_flow(given: FlowLike) -> BaseFlow:
@@ -54,7 +69,13 @@ def _as_flow_object(given: object) -> BaseFlow:
         return given
     cause = f"{getattr(given, '__name__', type(given).__name__)} is not a flow"
     raise InvalidFlow(
-        [Problem("not-a-flow", cause, "Give a function marked with @dagy.flow, or a file's path.")]
+        [
+            Problem(
+                "not-a-flow",
+                cause,
+                "Give a function marked with @dagy.durable or @dagy.flow, or a file's path.",
+            )
+        ]
     )
 
 
@@ -90,7 +111,7 @@ def _pick(file: Path, name: str | None) -> BaseFlow:
     if not flows:
         cause, fix = (
             "it defines no flow",
-            "Mark a function with @dagy.flow, above any line that starts a run.",
+            "Mark a function with @dagy.durable or @dagy.flow, above any line that starts a run.",
         )
     elif name is None:
         cause, fix = (

@@ -58,4 +58,6 @@ class FlowOptions(TypedDict, total=False):
 
 def check_options(given: Mapping[str, Any], known: Mapping[str, Any]) -> None:
     for name in given.keys() - known.keys():
-        raise FlowDefinitionError(f"There is no option '{name}'. {suggest(name, known)}")
+        is_for_tasks = name in TaskOptions.__annotations__ and known is FlowOptions.__annotations__
+        fix = "A flow does not take it: give it to @dagy.task." if is_for_tasks else suggest(name, known)
+        raise FlowDefinitionError(f"There is no option '{name}'. {fix}")

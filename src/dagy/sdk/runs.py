@@ -218,6 +218,7 @@ def cancel(run_id: str, *, store: StoreAddress = None) -> Run:
 
 
 def get_run(run_id: str, *, store: StoreAddress = None) -> Run:
+    """A run as it is now. Raises RunNotFound."""
     opened = launching.store_at(store)
     return Run(opened, opened.runs.get(run_id))
 

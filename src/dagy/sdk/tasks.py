@@ -78,8 +78,9 @@ class Task(BodyCallable, Generic[P, R]):
     def map(self: Task[P, Coroutine[Any, Any, T]], items: Iterable[Any], /, **fixed: Any) -> list[T]: ...
     @overload
     def map(self, items: Iterable[Any], /, **fixed: Any) -> list[R]: ...
-    def map(self, items: Iterable[Any], /, **fixed: Any) -> Any:
+    def map(self, items: Iterable[Any], /, *others: Any, **fixed: Any) -> Any:
         """Run once for each item, passed as the first argument. In a flow the items run concurrently."""
+        self._refuse_others(others)
         if (trace := current_trace.get()) is not None:
             return self._add_map(trace, items, fixed)
         if (body := current_body()) is not None:

@@ -120,6 +120,7 @@ class Worker:
         self._start(None)
 
     def stop(self) -> None:
+        """Shut down, as leaving the `with` does."""
         if self._working is not None:
             self._working.stop()
 

@@ -84,4 +84,5 @@ class ServerParts:
         seconds = max(0.0, time.time() - run.created_at)
         self.metrics.finished.labels(run.org, run.flow, run.state.value).inc()
         self.metrics.run_seconds.labels(run.org, run.flow).observe(seconds)
-        _log.info("Run %s of '%s' %s after %.2f s.", run.id, run.flow, run.state.value, seconds)
+        why = f": {run.error['type']} in {run.error['node'] or 'the run'}" if run.error else ""
+        _log.info("Run %s of '%s' %s after %.2f s%s.", run.id, run.flow, run.state.value, seconds, why)

@@ -48,6 +48,26 @@ def unknown_flows(spec: FlowSpec, store: Store | None, org: str, known: Iterable
     ]
 
 
+def flows_elsewhere(spec: FlowSpec, store: Store, org: str, environment: str) -> list[Problem]:
+    """A trigger follows runs of its own environment only, so an alert deployed in another stays silent."""
+    others = [row for row in store.deployments.find(org=org, active=1) if row.flow != spec.name]
+    problems = []
+    for index, trigger in read_triggers(spec)[0].items():
+        if isinstance(trigger, EventTrigger):
+            places = sorted({row.environment for row in others if trigger.flow in (ANY_FLOW, row.flow)})
+            if places and environment not in places:
+                cause = (
+                    f"trigger {index + 1} sees only runs in '{environment}', "
+                    f"and what it follows is deployed in {', '.join(places)}"
+                )
+                fix = f"Deploy this flow with --env {places[0]}."
+                line = line_of(spec.lines, ("triggers", index, "flow"))
+                problems.append(
+                    Problem("flow-elsewhere", cause, fix, file=spec.file, line=line, severity="warning")
+                )
+    return problems
+
+
 def _names_in(folder: Path) -> Iterator[str]:
     """All that could name a flow. Nothing is imported or parsed, so it errs toward silence."""
     for file in project_files(folder, _DEEPEST):
