@@ -10,6 +10,7 @@ import pytest
 import dagy
 from dagy.nodes import node_registry
 from dagy.nodes.traits import Traits
+from dagy.spec.credentials import Credential
 from tests.support.http_mock import HttpMock, Reply
 from tests.support.nodes import everything_recorded, failure_of, outputs_of, run_in_flow, zipped
 from tests.support.services import free_port
@@ -218,6 +219,28 @@ def test_a_refused_token_is_not_retried_and_not_recorded(tmp_path, http_mock, mo
     assert "answered 401" in run.error["message"] and "has expired" in run.error["message"]
     assert len(http_mock.requests) == 2
     assert "t0ken" not in everything_recorded(run, dagy_home)
+
+
+@pytest.mark.parametrize("executor", [None, "process"])
+def test_a_credential_typed_into_a_header_is_masked_where_it_comes_back(tmp_path, http_mock, executor):
+    url = http_mock.on("/items", Reply(401, body="made-up-t0ken has expired"), page("Bearer made-up-t0ken"))
+    config = {"url": url, "headers": {"Authorization": "Bearer made-up-t0ken", "X-Csrf-Token": "has"}}
+
+    refused = run_in_flow(tmp_path, "http_ingest", config, executor=executor)
+    assert "*** has expired" in refused.error["message"]
+    echoed = dagy.resume(refused.id)
+
+    assert echoed.outputs["result"]["id"].to_pylist() == ["Bearer made-up-t0ken"]
+    assert "t0ken" not in repr([echoed.to_json(), echoed.logs])
+
+
+def test_masking_a_header_repeats_no_request_that_was_stored_without(tmp_path, http_mock, monkeypatch):
+    config = {"url": http_mock.on("/items", page(1)), "headers": {"X-Api-Key": "made-up-t0ken"}}
+    with monkeypatch.context() as earlier:
+        earlier.setattr(Credential, "giveaways", [])
+        run = run_in_flow(tmp_path, "http_ingest", config)
+
+    assert (dagy.rerun(run.id).state, len(http_mock.requests)) == ("completed", 1)
 
 
 def test_a_server_that_is_down_or_breaks_off_is_worth_retrying(http_mock):

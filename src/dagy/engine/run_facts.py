@@ -27,6 +27,9 @@ def run_codec(store: Store, literal_secrets: Iterable[str] = ()) -> Codec:
 def facts_of(store: Store, run: RunRow, plan: Plan) -> tuple[RunFacts, RunValues]:
     codec = run_codec(store, plan.definition.secrets)
     codec.masker.join(sha256(repr((store.address, run.org)).encode()).hexdigest())
+    nested = plan.definition.nested_secrets - codec.masker.secrets
+    for text in nested:
+        codec.masker.add(text)
     fetched: dict[str, str] = {}
     pid = os.getpid()
 
@@ -54,4 +57,4 @@ def facts_of(store: Store, run: RunRow, plan: Plan) -> tuple[RunFacts, RunValues
     shared = RunFacts(
         run.id, origin, environment, run.params, codec, pricing, store.name, run.org, logical_time
     )
-    return shared, RunValues(codec, secret, facts)
+    return shared, RunValues(codec, secret, facts, nested)

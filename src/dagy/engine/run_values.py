@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 from dagy.executors.arguments import Argument, Secrets, encoded, realize
 from dagy.structs import dataclass
 from dagy.values.codec import Codec
+from dagy.values.secrecy import Masker
 
 
 class NeedsStore(BaseException):
@@ -32,6 +33,8 @@ class RunValues:
     codec: Codec
     secrets: Secrets
     facts: Mapping[str, Any]  # the `run` of expressions
+    # Secrets that do not seal a constant: that would change its digest, and so repeat work that is stored.
+    left_in_constants: frozenset[str] = frozenset()
     constants: dict[object, bytes | None] = field(default_factory=dict)  # None: too large to encode inline
 
     def inline(self) -> RunValues:
@@ -44,8 +47,16 @@ class RunValues:
             if key in self.constants and self.secrets is _OUT_OF_REACH:
                 raise NeedsStore
             self.constants.setdefault(key, None)
-            data = self.constants[key] = self.codec.encode(value)
+            data = self.constants[key] = self._codec_for_constants().encode(value)
         return data
+
+    def _codec_for_constants(self) -> Codec:
+        if not self.left_in_constants:
+            return self.codec
+        masker = Masker()
+        for secret in self.codec.masker.secrets - self.left_in_constants:
+            masker.add(secret)
+        return Codec(self.codec.blobs, self.codec.cipher, masker)
 
     def decoded(self, argument: Argument | None) -> Any:
         return None if argument is None else realize(argument, self.codec, self.secrets)

@@ -17,6 +17,7 @@ from dagy.values.secrecy import MASK
 _SECRET_HEADER: Final = re.compile(
     r"(?:proxy-)?authorization|cookie|.*(?:api-?key|-token|-secret)", re.IGNORECASE
 )
+_SHORTEST_MASKED: Final = 8  # characters; masking a shorter value would hide ordinary text
 
 
 class Credential(NamedTuple):
@@ -27,6 +28,12 @@ class Credential(NamedTuple):
     @property
     def setting(self) -> str:
         return ".".join(map(str, self.keys))
+
+    @property
+    def giveaways(self) -> list[str]:
+        """The value and, as in `Bearer TOKEN`, what follows its scheme."""
+        texts = self.value, self.value.partition(" ")[2]
+        return [text for text in texts if len(text) >= _SHORTEST_MASKED]
 
     @property
     def omission(self) -> str:

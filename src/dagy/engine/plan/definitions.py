@@ -20,10 +20,14 @@ class Definition:
     name: str
     text: str
     secrets: frozenset[str]  # credentials written into the flow itself, to be treated like any other secret
+    nested_secrets: frozenset[str] = frozenset()  # those inside a setting, such as a header
 
     @classmethod
     def of(cls, spec: FlowSpec) -> Definition:
-        return cls(spec.name, record(spec).decode(), _literal_secrets(spec))
+        written = written_credentials(spec)
+        whole = frozenset(found.value for found in written if len(found.keys) == 1)
+        nested = frozenset(text for found in written if len(found.keys) > 1 for text in found.giveaways)
+        return cls(spec.name, record(spec).decode(), whole, nested)
 
 
 def recorded_flow(store: Store, run: RunRow, *, masked: bool = False) -> FlowSpec:
@@ -65,8 +69,3 @@ class _Move:
 
     def __call__(self, path: Path) -> Path:
         return self.new / path.relative_to(self.old) if path.is_relative_to(self.old) else path
-
-
-def _literal_secrets(spec: FlowSpec) -> frozenset[str]:
-    """Not those nested in a setting: sealing one would change the digest of results that are stored."""
-    return frozenset(found.value for found in written_credentials(spec) if len(found.keys) == 1)
