@@ -1,5 +1,10 @@
 """Who did what, the approvals that wait, and tokens that expire."""
 
+import subprocess
+import sys
+
+import pytest
+
 from dagy.store.actions import local_user
 from dagy.store.store import open_store
 from tests.server.kit import APPROVAL, GATED, saved
@@ -77,3 +82,21 @@ def test_a_resume_starts_no_second_copy_beside_a_thread_that_goes_on(api, marks)
     assert api.ok("GET", f"/runs/{run_id}")["state"] == "queued"
     marks.open_gate()
     assert api.until(run_id)["state"] == "completed"
+
+
+@pytest.mark.parametrize("command", ["resume", "rerun"])
+def test_nor_does_a_command(server, api, marks, command):
+    name = saved(api, GATED)
+    run_id, _neighbour = (api.start(name, marks.params) for _ in range(2))
+    eventually(lambda: len(marks.runs("held")) == 2)
+    api.ok("POST", f"/runs/{run_id}/cancel?wait=true")
+
+    words = [sys.executable, "-P", "-m", "dagy", command, run_id]
+    with subprocess.Popen(words, cwd=server.folder, env=server.env, stderr=subprocess.PIPE) as process:
+        try:
+            assert any(b"still running held" in line for line in process.stderr)
+            assert len(marks.runs("held")) == 2
+        finally:
+            marks.open_gate()
+        process.communicate()
+    assert (process.returncode, len(marks.runs("held"))) == (0, 3)

@@ -168,6 +168,23 @@ def test_resume_and_rerun_take_mended_code_and_keep_what_is_done(server, api, ma
     assert api.ok("POST", f"{path}/rerun?wait=true", {"params": {"n": 3}})["outputs"] == {"n": 40}
 
 
+def test_a_resume_warns_of_the_edits_that_it_does_not_take_up(api):
+    text = """
+        nodes:
+          nap: {type: wait, config: {seconds: 0}}
+          sum: {type: task, config: {code: "def main(inputs): return 1"}}
+          gate: {type: approval, after: [sum, nap]}
+        """
+    name = saved(api, text)
+    path = f"/runs/{api.run(name)['run_id']}"
+    assert "warnings" not in api.ok("POST", f"{path}/resume?wait=true")
+
+    api.save(name, text.replace("return 1", "return 2").replace("[sum, nap]", "[sum]"))
+    for query in ("?wait=true", ""):
+        code, wiring = api.ok("POST", f"{path}/resume{query}")["warnings"]
+        assert code.startswith("The code of sum has") and wiring.startswith("The wiring of gate has")
+
+
 def test_a_spent_budget_is_raised_on_resume(server, api):
     module = unique("spender")
     server.write(

@@ -29,12 +29,12 @@ class Edits(NamedTuple):
     config: list[str]  # likewise
     wiring: list[str]  # also those added or removed, and "the outputs"
 
-    def warnings(self, run_id: str) -> list[str]:
+    def warnings(self, rerun: str) -> list[str]:
+        """`rerun` is the reader's way to say it."""
         since = "has changed since, but"
-        kept = f"{since} its finished results are kept. `dagy rerun {run_id}` computes them again."
+        kept = f"{since} its finished results are kept. {rerun} computes them again."
         rewired = (
-            f"{since} the run keeps the wiring that it started with. "
-            f"`dagy rerun {run_id}` takes the flow as it is now."
+            f"{since} the run keeps the wiring that it started with. {rerun} takes the flow as it is now."
         )
         sentences = ("code", self.code, kept), ("config", self.config, kept), ("wiring", self.wiring, rewired)
         return [f"The {what} of {first_few(names, 8)} {ending}" for what, names, ending in sentences if names]

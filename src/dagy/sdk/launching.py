@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from dagy.engine.plan.definitions import as_found_today, recorded_flow
 from dagy.engine.plan.model import Plan
 from dagy.engine.runtime.options import Options
+from dagy.engine.runtime.stragglers import wait_for_stragglers
 from dagy.engine.runtime.supervisor import drive
 from dagy.executors.context import current_attempt
 from dagy.runs.drafts import Draft, RunMaker, store_run
@@ -79,13 +80,14 @@ def resume(
     if run.meta.needs_server:
         queue_to_resume(store, run)
         return _left_for_server(store, run)
+    wait_for_stragglers(store, run)
     today = _spec_today(store, run, flow)
     plan = plan_to_continue(store, run, today)
     edits = edits_since(store, run, plan, today)
     claim = claim_to_resume(store, run)
     if claim is None:
         return Run(store, store.runs.get(run.id))
-    for warning in edits.warnings(run.id):
+    for warning in edits.warnings(f"`dagy rerun {run.id}`"):
         _log.warning("%s", warning)
     if meta is not None:
         claim.run.meta.executor = meta.executor or claim.run.meta.executor
@@ -107,6 +109,7 @@ def carry_on_here(store: Store, run: RunRow, options: Options) -> Run:
         return _left_for_server(store, run)
     with suppress(RunBusy):
         if not ((now := store.runs.get(run.id)).has_live_owner or now.state.ended):
+            wait_for_stragglers(store, run)
             plan = plan_to_continue(store, run, _spec_today(store, run, None))
             if claim := store.runs.claim(run.id):
                 return _driven(store, claim, plan, options)
@@ -153,6 +156,7 @@ class Rerun:
 
     def start(self, options: Options) -> Run:
         check_can_rerun(self._earlier)
+        wait_for_stragglers(self._store, self._earlier)
         finished = _own_and_drive(self._store, self._draft, self._flow, self._plan, options)
         assert finished is not None  # its id is random
         return finished

@@ -11,6 +11,7 @@ from dagy.engine.plan.model import Plan
 from dagy.errors import DagyError
 from dagy.flowgram.documents import bind_own_types
 from dagy.runs.deployments.snapshots import LaidOut
+from dagy.runs.edits import Edits, edits_since
 from dagy.runs.resuming import plan_to_continue
 from dagy.sdk.loading import flow_today
 from dagy.server.models.nodes import NodeDefinition
@@ -40,13 +41,24 @@ def attach_registered(spec: FlowSpec, node_types: Mapping[str, NodeDefinition]) 
 
 def plan_of(store: Store, run: RunRow, *, continuing: bool) -> Plan:
     """The plan of a stored run. One that is `continuing` takes today's settings from its flow file."""
-    run = as_found_today(store, run)
+    return _planned(store, run, continuing)[0]
+
+
+def edits_of(store: Store, run: RunRow) -> Edits:
+    """What resuming the run leaves out. Raises InvalidFlow if it cannot be resumed."""
+    return edits_since(store, run, *_planned(store, run, continuing=True))
+
+
+def _planned(store: Store, run: RunRow, continuing: bool) -> tuple[Plan, FlowSpec | None]:
+    """With the flow as it is today, if that was read."""
+    run, today = as_found_today(store, run), None
     if continuing and not run.meta.deployment and not run.meta.source.flow:
         with suppress(DagyError):  # A draft that is broken just now must not fail the runs that wait.
-            if (today := flow_today(run)) and today.spec.name == run.flow:
-                return plan_to_continue(store, run, _completed(today.spec, run))
+            if (flow := flow_today(run)) and flow.spec.name == run.flow:
+                today = flow.spec
+                return plan_to_continue(store, run, _completed(today, run)), today
     spec = with_code(store, run, recorded_flow(store, run))
-    return plan_to_continue(store, run, spec) if run.meta.source.flow else compile_plan(spec)
+    return (plan_to_continue(store, run, spec), spec) if run.meta.source.flow else (compile_plan(spec), today)
 
 
 def with_code(store: Store, run: RunRow, recorded: FlowSpec) -> FlowSpec:

@@ -142,13 +142,14 @@ class RunRequests:
             raise Refusal(409, str(error)) from None
         return self._store.runs.get(run.id)
 
-    def resume(self, run: RunRow, budget: Budget | None, by: str) -> RunRow:
+    def resume(self, run: RunRow, budget: Budget | None, by: str) -> list[str]:
+        """Gives warnings of the edits that the run does not take up."""
         if run.state is RunState.COMPLETED:
-            return run
+            return []
         self._check_is_ours(run, "resume")
-        self._inspectors.ask(run.org, "check_resume", snapshot=run.meta.snapshot, run_id=run.id)
+        warnings = self._inspectors.ask(run.org, "check_resume", snapshot=run.meta.snapshot, run_id=run.id)
         queue_to_resume(self._store, run, budget.model_dump(exclude_none=True) if budget else None, by)
-        return self._store.runs.get(run.id)
+        return list(warnings)
 
     def rerun(self, caller: Caller, earlier: RunRow, request: RerunRequest) -> RunRow:
         check_can_rerun(earlier)

@@ -21,7 +21,7 @@ from dagy.runs.rerunning import draft_rerun
 from dagy.sdk.exporting.flows import python_source
 from dagy.server.child_process import Message, Parent
 from dagy.server.errors import Refusal, as_refusal, refusing_params
-from dagy.server.flow_code import attach_registered, plan_of, stand_in, with_code
+from dagy.server.flow_code import attach_registered, edits_of, stand_in, with_code
 from dagy.server.inspector.flow_reports import report_on, report_on_file
 from dagy.server.inspector.shapes import shapes_of
 from dagy.server.limits import MAX_FLOW_NODES
@@ -182,8 +182,8 @@ class Questions:
         }
         return Program.of(recorded_flow(self._store, run)).model_copy(update=facts).model_dump(mode="json")
 
-    def check_resume(self, run_id: str) -> None:
-        plan_of(self._store, self._store.runs.get(run_id), continuing=True)
+    def check_resume(self, run_id: str) -> list[str]:
+        return edits_of(self._store, self._store.runs.get(run_id)).warnings("A rerun")
 
 
 def _params(program: Program, spec: FlowSpec, given: Any) -> dict[str, Any]:

@@ -71,6 +71,11 @@ class MessageRequest(Body):
 class RunReceipt(Answer):
     run_id: str
     state: RunState
+    warnings: list[str] = Field(
+        default_factory=list,
+        exclude_if=lambda found: not found,
+        description="From a resume: the edits that the run does not take up.",
+    )
 
 
 class Failure(Answer):
@@ -94,11 +99,9 @@ class NodeOutcome(Answer):
     reused: bool
 
 
-class RunDocument(Answer):
+class RunDocument(RunReceipt):
     """What `dagy run --json` prints."""
 
-    run_id: str
-    state: RunState
     outputs: dict[str, Any]
     error: Failure | None
     nodes: dict[str, NodeOutcome]

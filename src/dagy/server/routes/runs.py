@@ -1,7 +1,7 @@
 """Start runs, list them, and act on them."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
@@ -49,27 +49,29 @@ class _Reply:
     server: Server
     seconds: float
 
-    async def after(self, action: Callable[[], RunRow]) -> Response:
+    async def after(self, action: Callable[[], RunRow], warnings: Sequence[str] = ()) -> Response:
         run = await run_in_threadpool(action)
         deadline = time.monotonic() + self.seconds
         with self.server.listeners.about(run.id) as listener:
             while self.seconds:
-                run, document = await run_in_threadpool(self._look, run)
+                run, document = await run_in_threadpool(self._look, run, warnings)
                 if document is not None:
                     return Response(document, media_type="application/json")
                 if time.monotonic() >= deadline or self.server.listeners.closing:
                     break
                 if not await listener.wait(_POLL_SECONDS) and await self.request.is_disconnected():
                     break
-        receipt = RunReceipt(run_id=run.id, state=run.state.value)
+        receipt = RunReceipt(run_id=run.id, state=run.state.value, warnings=list(warnings))
         return Response(receipt.model_dump_json(), 202, media_type="application/json")
 
-    def _look(self, run: RunRow) -> tuple[RunRow, str | None]:
+    def _look(self, run: RunRow, warnings: Sequence[str]) -> tuple[RunRow, str | None]:
         run, views = self.server.requests.get(run.org, run.id), self.server.views
         is_stuck = run.state == "waiting" and (
             run.wake_at is None or (run.wake_at > time.time() and not views.is_sleeping(run))
         )
-        return run, views.document(run).model_dump_json() if run.state.ended or is_stuck else None
+        if not (run.state.ended or is_stuck):
+            return run, None
+        return run, views.document(run).model_copy(update={"warnings": list(warnings)}).model_dump_json()
 
 
 async def _reply(
@@ -163,7 +165,9 @@ async def resume_run(
     caller: Runner, reply: Reply, run_id: str, body: ResumeRequest | None = None
 ) -> Response:
     requests, budget = reply.server.requests, body.budget if body else None
-    return await reply.after(lambda: requests.resume(requests.get(caller.org, run_id), budget, caller.name))
+    run = partial(requests.get, caller.org, run_id)
+    warnings = await run_in_threadpool(lambda: requests.resume(run(), budget, caller.name))
+    return await reply.after(run, warnings)
 
 
 @router.post("/runs/{run_id}/rerun", **_ACCEPTS)
