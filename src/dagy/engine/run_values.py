@@ -40,7 +40,7 @@ class RunValues:
     def inline(self) -> RunValues:
         """The same values for the machine, which may touch no store: where one is needed, it raises."""
         codec = Codec(_OUT_OF_REACH, _OUT_OF_REACH, self.codec.masker)
-        return RunValues(codec, _OUT_OF_REACH, self.facts, self.constants)
+        return RunValues(codec, _OUT_OF_REACH, self.facts, self.left_in_constants, self.constants)
 
     def constant(self, key: object, value: Any) -> bytes:
         if (data := self.constants.get(key)) is None:
