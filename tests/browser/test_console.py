@@ -9,7 +9,9 @@ from playwright.sync_api import expect
 from python_calamine import CalamineWorkbook
 
 from tests.browser.designer import centre, task
+from tests.support.language_models import FakeModel
 from tests.support.server import eventually
+from tests.support.services import require_module
 
 
 def test_a_live_run_is_cancelled_resumed_and_signalled(ui, server):
@@ -30,7 +32,9 @@ def test_a_live_run_is_cancelled_resumed_and_signalled(ui, server):
     ui.confirm("Stop the run")
     ui.expect_run("Cancelled")
     flag.touch()
+    ui.store("steered", nodes)
     ui.button("Resume").click()
+    expect(ui.page.locator(".banners")).to_contain_text("The wiring of the outputs has changed since")
     ui.button("Send a signal").click()
     ui.write("Value", "007")
     ui.confirm("Send")
@@ -118,6 +122,8 @@ def test_a_click_decides_the_request_that_was_seen_whoever_else_answers(ui, serv
         ["admin approved gate[21]", "bo rejected gate[1]", "admin approved gate[0]"]
     )
     assert server.api.ok("GET", "/approvals", params={"run_id": ui.run_id})["total"] == 19
+    ui.button("Hide the answered").click()
+    expect(requests).to_have_count(19)
     ui.select("gate")
     ui.field("Items by state").select_option("rejected")
     expect(ui.page.get_by_role("region", name="Items").get_by_role("button")).to_have_text(
@@ -258,3 +264,44 @@ def test_a_durable_run_is_drawn_as_its_calls_and_takes_a_message(ui, server):
 
     again = server.api.ok("POST", f"/runs/{run_id}/rerun?wait=true")["run_id"]
     assert f"reused  {made[0]}\nreused    {made[1]}\n" in server.dagy("show", again).stdout
+
+
+def test_an_agent_is_a_conversation_that_a_budget_in_dollars_stops(ui, server, http_mock):
+    require_module("pydantic_ai")
+    model = FakeModel(http_mock, "openai")
+    broken_off = model.reply("A wrong start")
+    broken_off.json["choices"][0] |= {"finish_reason": "error", "error": {"code": 502, "message": "Lost."}}
+    model.says(
+        broken_off,
+        model.reply("Let me see.", calls=[("double", {"x": 2})]),
+        model.reply(calls=[("final_answer", {"twice": 4})]),
+    )
+    server.write("doubling.py", "def double(x: int) -> int:\n    return x * 2")
+    config = model.config | {
+        "prompt": "Double two.",
+        "tools": [{"call": "doubling:double", "confirm": True}],
+        "schema": {"type": "object", "properties": {"twice": {"type": "integer"}}},
+    }
+    agent = {"type": "llm_agent", "config": config, "retries": 1, "retry_delay_seconds": 0}
+    prices = {"small": {"input": 10_000, "output": 0}}  # ten cents a reply
+    ui.run("talker", {"agent": agent}, budget={"usd": 0.1, "prices": prices})
+    ui.tab("Conversation")
+    ui.button("Approve").click()
+
+    ui.button("Raise the budget").click()
+    expect(ui.field("Dollars in all")).to_be_focused()
+    ui.write("Dollars in all", "0.75")
+    ui.confirm("Resume")
+    ui.expect_run("Completed")
+    expect(ui.page.locator(".turn")).to_have_text(
+        [
+            "Double two.",
+            re.compile(r"^agentattempt 2 · .*Let me see\.$"),
+            'ApprovalAllow double?{"x":2}Approved',
+            'double{"x":2}4',
+            'agent10 in, 3 out, $0.10{"twice":4}',
+        ]
+    )
+    expect(ui.page.get_by_text("A wrong start")).to_have_count(0)
+    ui.tab("Calls")
+    expect(ui.page.get_by_text('(agent="agent", arguments={"x": 2})')).to_be_visible()

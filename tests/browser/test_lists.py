@@ -2,11 +2,14 @@
 
 import re
 import subprocess
+import time
 from datetime import date, timedelta
 
 import pytest
 from playwright.sync_api import expect
 
+from dagy.store.deadlines import LateTick
+from dagy.store.store import open_store
 from tests.browser.designer import Designer, task
 
 YEARLY = [{"type": "schedule", "cron": "0 6 1 1 *"}]
@@ -26,17 +29,27 @@ def test_a_schedule_is_set_deployed_paused_and_backfilled(ui, server):
     ui.page.get_by_role("link", name="Schedules").click()
     ui.field("Schedule of yearly is on").click()
     expect(ui.page.get_by_text("Paused")).to_be_visible()
-    ui.button("Backfill").click()
-    ui.field("From").fill("2020-01-01T00:00")
-    ui.field("To").fill("2021-06-01T00:00")
-    ui.confirm("Start 2 runs")
-
     rows = ui.page.locator("tbody tr")
-    expect(rows.filter(has_text="Completed")).to_have_count(2)
+    for redo, runs in ((False, 2), (True, 4)):
+        ui.go("/schedules")
+        ui.button("Backfill").click()
+        ui.field("From").fill("2020-01-01T00:00")
+        ui.field("To").fill("2021-06-01T00:00")
+        ui.field("Redo ticks that have run").set_checked(redo)
+        ui.confirm("Start 2 runs")
+        expect(rows.filter(has_text="Completed")).to_have_count(runs)
     ui.field("Trigger").select_option("backfill")
-    expect(rows).to_have_count(2)
+    expect(rows).to_have_count(4)
     ui.field("State").select_option("failed")
     expect(ui.page.get_by_text("No run matches")).to_be_visible()
+
+    [schedule] = server.api.ok("GET", "/schedules")["items"]
+    late = LateTick(schedule["id"], time.time() - 7200, "default", "default", "yearly", "run", time.time())
+    deadlines = open_store(server.folder / ".dagy/dagy.db").deadlines
+    deadlines.watch(late.schedule, 0, afresh=True)
+    deadlines.advance(late.schedule, 0, late.tick, None, [late])
+    ui.go("/schedules")
+    expect(ui.page.locator(".late")).to_have_text("Late: 2 hours ago")
 
     ui.open("yearly")
     ui.button("Deploy").click()

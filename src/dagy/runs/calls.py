@@ -15,9 +15,7 @@ from dagy.values.text import shortened
 
 _DIGEST: Final = re.compile(r"\[[0-9a-f]{12}\]$")
 _LONGEST_ARGUMENT: Final = 60  # characters
-_AGENT_DIGESTS: Final = frozenset(
-    {"identity", "setup"}
-)  # inputs of an agent's calls that tell a reader nothing
+_AGENTS_OWN: Final = ("identity", "setup")  # digests by which an agent's calls are matched
 
 
 def call_tree(paths: Iterable[str]) -> list[tuple[str, str | None, int]]:
@@ -56,7 +54,7 @@ def call_arguments(
     `whole` gives a value that the history holds only a note of.
     """
     given: Mapping[str, bytes | None] = history.nodes[path].inputs or history.arguments.get(path, {})
-    hidden = _AGENT_DIGESTS if given.keys() >= {"agent", *_AGENT_DIGESTS} else ()
+    hidden = _AGENTS_OWN if "agent" in given and "identity" in given else ()
     return {name: _brief(value and whole(value), view) for name, value in given.items() if name not in hidden}
 
 

@@ -40,7 +40,7 @@ function Place({ approval: { run_id, flow, path, environment, started_by, since 
 }
 
 function Approvals({ items }: { items: Approval[] }) {
-  const rows = useSteadyRows(items, ({ run_id, path }) => `${run_id} ${path}`);
+  const { rows } = useSteadyRows(items, ({ run_id, path }) => `${run_id} ${path}`);
   if (rows.length === 0) {
     return (
       <Empty icon={Inbox} title="Nothing waits for an approval">

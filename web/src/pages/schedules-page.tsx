@@ -10,10 +10,10 @@ import { useOutage, useRefusal } from "@/api/session";
 import { Button } from "@/components/ui/button";
 import { Dialog } from "@/components/ui/dialog";
 import { Empty, Loaded } from "@/components/ui/feedback";
-import { Switch, TextField } from "@/components/ui/form";
+import { Switch, SwitchField, TextField } from "@/components/ui/form";
 import { ListTable, Page } from "@/components/ui/page";
 import { Ago } from "@/components/ui/time";
-import { plural } from "@/lib/format";
+import { formatMoment, plural } from "@/lib/format";
 import { runsPage } from "@/lib/routes";
 import { EventTriggers, eventTriggersQuery } from "./event-triggers";
 import { TriggerMenu, TriggerOwner } from "./trigger-cells";
@@ -23,14 +23,15 @@ type Schedule = Schemas["Schedule"];
 function BackfillDialog({ schedule, onClose }: { schedule: Schedule; onClose: () => void }) {
   const [start, setStart] = useState("");
   const [end, setEnd] = useState("");
+  const [redo, setRedo] = useState(false);
   const navigate = useNavigate();
   const backfill = (dry_run: boolean) =>
     api("post", "/schedules/{schedule_id}/backfill", {
       path: { schedule_id: schedule.id },
-      body: { start, end, dry_run },
+      body: { start, end, dry_run, redo },
     });
   const preview = useQuery({
-    queryKey: ["backfill", schedule.id, start, end],
+    queryKey: ["backfill", schedule.id, start, end, redo],
     queryFn: () => backfill(true),
     enabled: start !== "" && end !== "",
     gcTime: 0,
@@ -54,17 +55,23 @@ function BackfillDialog({ schedule, onClose }: { schedule: Schedule; onClose: ()
         label: `Start ${plural(missing, "run")}`,
         run: fire.mutate,
         busy: fire.isPending,
-        disabledBecause: missing === 0 && "No tick in this range lacks a run.",
+        disabledBecause: missing === 0 && "No tick in this range is left to run.",
       }}
     >
       <div className="pair">
         <TextField label="From" type="datetime-local" required value={start} onChange={setStart} />
         <TextField label="To" type="datetime-local" required value={end} onChange={setEnd} />
       </div>
+      <SwitchField
+        label="Redo ticks that have run"
+        help="Start a new run for each tick whose run has ended, too."
+        checked={redo}
+        onChange={setRedo}
+      />
       {preview.data && (
         <p className="help">
-          The range holds {plural(preview.data.total, "tick")}; {preview.data.total - missing} of them fired
-          already.
+          The range holds {plural(preview.data.total, "tick")}; {preview.data.total - missing} of them{" "}
+          {redo ? "did not end yet" : "fired already"}.
         </p>
       )}
     </Dialog>
@@ -72,7 +79,7 @@ function BackfillDialog({ schedule, onClose }: { schedule: Schedule; onClose: ()
 }
 
 function ScheduleRow({ schedule }: { schedule: Schedule }) {
-  const { id, flow, cron, timezone, paused, last_tick, next_ticks } = schedule;
+  const { id, flow, cron, timezone, paused, last_tick, late_ticks, next_ticks } = schedule;
   const [backfilling, setBackfilling] = useState(false);
   const [editRefusal, runRefusal, outage] = [useRefusal("editor"), useRefusal("runner"), useOutage()];
   const wording = useQuery({
@@ -100,6 +107,15 @@ function ScheduleRow({ schedule }: { schedule: Schedule }) {
       </td>
       <td className="muted" data-label="Last">
         {last_tick ? <Ago moment={last_tick} /> : "Never"}
+        {late_ticks[0] && (
+          <p
+            className="late"
+            title={`Missed the deadline: ${late_ticks.map((tick) => formatMoment(tick)).join("; ")}`}
+          >
+            Late: <Ago moment={late_ticks[0]} />
+            {late_ticks.length > 1 && " and before"}
+          </p>
+        )}
       </td>
       <td data-label="Next">
         {paused || outage ? (

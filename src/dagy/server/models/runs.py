@@ -176,6 +176,7 @@ class RunDetails(RunSummary):
     last_event_id: int
     is_durable: bool = Field(description="Its flow is a durable one, and `document` has no graph.")
     has_calls: bool = Field(description="It is durable, or has reached a durable flow.")
+    has_conversation: bool = Field(description="It has an agent or a chat.")
     deployed_by: str | None
     actions: list[RunAction] = Field(description="The latest 1,000, oldest first.")
     is_served: bool = Field(description="Whether this server has the code to carry it on.")

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Final, Literal
@@ -16,6 +18,7 @@ from dagy.nodes.text_stream import piece_in
 from dagy.server.models.common import Answer, Page
 from dagy.server.models.runs import Failure, NodeState, Usage
 from dagy.server.run_views.totals import usage_of
+from dagy.spec.model import FlowSpec
 from dagy.store.journal import Emitted, Entry, NodeBegan
 from dagy.store.runs import RunRow
 from dagy.store.store import Store
@@ -23,6 +26,7 @@ from dagy.values.jsonform import preview, to_json
 
 _FOLLOWED_RUNS: Final = 4
 _NO_PART_OF_IT: Final = ("receive", "sleep", "now")
+_TALKING_NODES: Final = ("llm_chat", "llm_router", "llm_agent")
 
 View = Callable[[bytes], Any]
 
@@ -38,8 +42,8 @@ class Turn(Answer):
     error: Failure | None
     prompt: str = Field("", description="What the user said before a model's turn.")
     text: str = Field("", description="A model's reply so far, or an approval's question.")
-    arguments: Any = None
-    result: Any = None
+    arguments: Any = Field(None, description="Of a tool or an approval, or the calls that a chat asks for.")
+    result: Any = Field(None, description="A tool's, an approval's, or an agent's structured answer.")
 
 
 @dataclass
@@ -79,6 +83,13 @@ class Conversations:
             return Page(items=turns, total=len(paths))
 
 
+def has_conversation(spec: FlowSpec, firsts: Mapping[str, NodeHistory]) -> bool:
+    """`firsts` holds one execution of each address. In a durable flow, a node is named after its type."""
+    return any(node.type in _TALKING_NODES for _, node, _ in spec.walk()) or any(
+        _is_request(past) or _name_of(address) in _TALKING_NODES for address, past in firsts.items()
+    )
+
+
 def _body_of(path: str) -> str:
     return path.rpartition("/")[0]
 
@@ -100,6 +111,16 @@ def _is_shown(path: str, past: NodeHistory) -> bool:
     return bool(path) and not is_housekeeping and _name_of(path) not in _NO_PART_OF_IT
 
 
+def _structured_answer(parts: list[dict[str, Any]]) -> Any:
+    """A model gives it as the arguments of a tool that is never run."""
+    for part in parts:
+        if part["part_kind"] == "tool-call" and part["tool_name"].startswith("final_"):
+            with suppress(TypeError, ValueError):
+                return json.loads(part["args"])
+            return part["args"]
+    return None
+
+
 def _turn(path: str, past: NodeHistory, streamed: dict[str, list[str]], view: View) -> Turn:
     inputs, outputs = (
         {port: view(value) for port, value in (side or {}).items()} for side in (past.inputs, past.outputs)
@@ -113,10 +134,12 @@ def _turn(path: str, past: NodeHistory, streamed: dict[str, list[str]], view: Vi
         parts = result.get("response", result).get("parts", ())
         whole = "\n\n".join(part["content"] for part in parts if part["part_kind"] == "text")
         said = {"kind": "model", "name": inputs["agent"], "prompt": inputs["prompt"], "text": whole or text}
+        said["result"] = preview(_structured_answer(parts))
     elif "tool_calls_out" in outputs:
         *earlier, reply = outputs["messages_out"]
         asked = earlier[-1]["content"] if earlier[-1]["role"] == "user" else ""
         said = {"kind": "model", "prompt": asked if isinstance(asked, str) else "", "text": reply["content"]}
+        said["arguments"] = preview(outputs["tool_calls_out"]) or None
     elif name == "confirm":
         said = {"kind": "approval", "text": str(inputs.get("message")), "arguments": inputs.get("input")}
     elif inputs.keys() >= {"agent", "arguments", "setup"}:

@@ -29,6 +29,7 @@ from dagy.server.models.runs import (
     RunDocument,
     RunSummary,
 )
+from dagy.server.run_views.conversations import has_conversation
 from dagy.server.run_views.outlines import outlined, restored
 from dagy.server.run_views.previews import Previews
 from dagy.server.run_views.totals import Totals, decision_of, executions, usage_of
@@ -111,6 +112,9 @@ class RunViews:
             totals = Totals(spec, history.nodes, followed.by_address)
             nodes = {address: totals.of(address) for address in followed.by_address}
             waits = list(open_waits(store, run, history.nodes))[:MAX_PAGE]
+            firsts = {
+                address: history.nodes[paths[0]] for address, paths in followed.by_address.items() if paths
+            }
             return RunDetails(
                 **dict(summary(run)),
                 document=_with_subflows(spec),
@@ -123,6 +127,7 @@ class RunViews:
                 last_event_id=history.entries,
                 is_durable=spec.is_durable,
                 has_calls=spec.is_durable or bool(history.bodies),
+                has_conversation=has_conversation(spec, firsts),
                 deployed_by=next((version.created_by for version in versions), None),
                 actions=[RunAction(**action._asdict()) for action in store.runs.actions(run)[-MAX_PAGE:]],
                 is_served=self._is_served(run),

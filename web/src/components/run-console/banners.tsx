@@ -16,7 +16,7 @@ import { formatCount, formatNames, plural } from "@/lib/format";
 import { mapping } from "@/lib/json";
 import { Request } from "./request";
 import { formatUsage } from "./run-overview";
-import { type Run, recordPages, resumeCommand, useRunAction } from "./run-queries";
+import { type Run, recordPages, resumeCommand, useResumeWarnings, useRunAction } from "./run-queries";
 import { useSteadyRows } from "./steady-rows";
 
 const REQUESTS_AT_ONCE = 20;
@@ -32,7 +32,11 @@ function Requests({ run, onPick }: BannerProps) {
     () => run.waiting.filter(({ kind }) => kind !== "timer" && kind !== "budget"),
     [run.waiting],
   );
-  const rows = useSteadyRows(asked, ({ path }) => path);
+  // A message goes to a topic, so the turns of a chat share one row.
+  const { rows, dropGone } = useSteadyRows(asked, ({ kind, input, path }) =>
+    kind === "message" ? `message ${input}` : path,
+  );
+  const open = rows.filter((row) => !row.isGone).length;
   if (rows.length === 0) return null;
   return (
     <ul className="requests" aria-label="Waiting for an answer">
@@ -57,6 +61,15 @@ function Requests({ run, onPick }: BannerProps) {
           <span className="muted">{formatCount(rows.length - shown)} are not shown.</span>
         </li>
       )}
+      {/* Answered rows keep their places, and so can push the open ones out of sight. */}
+      {open > 0 && open < rows.length && (
+        <li className="row more pinned">
+          <Button small onClick={dropGone}>
+            Hide the answered
+          </Button>
+          <span className="muted">{formatCount(open)} still waiting.</span>
+        </li>
+      )}
     </ul>
   );
 }
@@ -70,22 +83,24 @@ function BudgetDialog({ run, onClose }: { run: Run; onClose: () => void }) {
   const [tokens, setTokens] = useState<unknown>(twice("tokens"));
   const [usd, setUsd] = useState<unknown>(twice("usd"));
   const send = () => resume.mutate({ budget: { tokens, usd } }, { onSuccess: onClose });
+  // Both are offered, since the flow's file may have gained a limit since the run began.
+  const fields = [
+    { label: "Tokens in all", whole: true, min: spent.tokens + 1, value: tokens, onChange: setTokens },
+    { label: "Dollars in all", min: spent.usd, value: usd, onChange: setUsd },
+  ];
   return (
     <Dialog
       title="Raise the budget"
-      description={`Tokens so far: ${formatUsage(run.usage)}.`}
+      description={`Tokens so far: ${formatUsage(run.usage) || "none"}.`}
       onClose={onClose}
       error={resume.error}
       action={{ label: "Resume", run: send, busy: resume.isPending }}
     >
-      <Field label="Tokens in all">
-        <NumberInput label="Tokens in all" whole min={spent.tokens + 1} value={tokens} onChange={setTokens} />
-      </Field>
-      {"usd" in limits && (
-        <Field label="Dollars in all">
-          <NumberInput label="Dollars in all" min={spent.usd} value={usd} onChange={setUsd} />
+      {("usd" in limits ? fields.toReversed() : fields).map((field) => (
+        <Field key={field.label} label={field.label}>
+          <NumberInput {...field} placeholder="Unchanged" />
         </Field>
-      )}
+      ))}
     </Dialog>
   );
 }
@@ -171,12 +186,14 @@ export function Banners({ run, onPick }: BannerProps) {
   const ofKind = (kind: Schemas["Waiting"]["kind"]) => run.waiting.filter((wait) => wait.kind === kind);
   const [timers, stopped] = [ofKind("timer"), ofKind("budget").map(({ path }) => path)];
   const [soonest] = timers.flatMap(({ deadline }) => deadline ?? []).sort();
+  const warnings = useResumeWarnings(run.run_id);
   // The requests come first, so that no other banner can move their buttons.
   return (
     <div className="banners">
       <Requests run={run} onPick={onPick} />
       <Failures run={run} onPick={onPick} />
       <Standstill run={run} />
+      {warnings.length > 0 && <Notice tone="warning">{warnings.join(" ")}</Notice>}
       {stopped.length > 0 && <Budget run={run} stopped={stopped} />}
       {soonest && (
         <Notice tone="info" icon={Clock}>

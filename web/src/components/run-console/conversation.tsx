@@ -18,11 +18,6 @@ const TURNS_SHOWN = 500;
 const STREAM_MILLISECONDS = 300;
 const ICONS = { model: Bot, tool: Wrench, approval: UserCheck };
 
-export function hasConversation(run: Run): boolean {
-  const asksModel = /"type":"llm_(chat|router|agent)"/.test(JSON.stringify(run.document));
-  return asksModel || Object.keys(run.nodes).some((address) => /(^|\/)model$/.test(address));
-}
-
 function Verdict({ answer }: { answer: unknown }) {
   const { approved, comment } = Object(answer) as { approved?: unknown; comment?: unknown };
   return (
@@ -33,8 +28,10 @@ function Verdict({ answer }: { answer: unknown }) {
   );
 }
 
-function Said({ turn, onPick }: { turn: Turn; onPick: (path: string) => void }) {
-  const { kind, state, error } = turn;
+function Said({ run, turn, onPick }: { run: Run; turn: Turn; onPick: (path: string) => void }) {
+  const { kind, error } = turn;
+  const state = run.interrupted && turn.state === "running" ? "interrupted" : turn.state;
+  const hasResult = state === "completed" && (kind === "tool" || (kind === "model" && turn.result !== null));
   const Icon = ICONS[kind];
   const notes = [turn.attempts > 1 && `attempt ${turn.attempts}`, formatUsage(turn.usage)];
   return (
@@ -49,8 +46,8 @@ function Said({ turn, onPick }: { turn: Turn; onPick: (path: string) => void }) 
         <span>{notes.filter(Boolean).join(" · ")}</span>
       </div>
       {turn.text && <p className="words">{turn.text}</p>}
-      {kind !== "model" && <code>{asText(turn.arguments)}</code>}
-      {state === "completed" && kind === "tool" && <code className="result">{asText(turn.result)}</code>}
+      {turn.arguments !== null && <code>{asText(turn.arguments)}</code>}
+      {hasResult && <code className="result">{asText(turn.result)}</code>}
       {state === "completed" && kind === "approval" && <Verdict answer={turn.result} />}
       {error && <p className="failure-words">{`${error.type}: ${error.message}`}</p>}
     </li>
@@ -66,7 +63,7 @@ export function Conversation({ run, onPick }: { run: Run; onPick: (path: string)
         query: { limit: TURNS_SHOWN },
       }),
     placeholderData: keepPreviousData,
-    refetchInterval: run.state === "running" && STREAM_MILLISECONDS,
+    refetchInterval: run.state === "running" && !run.interrupted && STREAM_MILLISECONDS,
   });
   const list = useRef<HTMLOListElement>(null);
   const isAtEnd = useRef(true);
@@ -96,7 +93,7 @@ export function Conversation({ run, onPick }: { run: Run; onPick: (path: string)
             {items.map((turn) => (
               <Fragment key={turn.path}>
                 {turn.prompt && <li className="turn user words">{turn.prompt}</li>}
-                <Said turn={turn} onPick={onPick} />
+                <Said run={run} turn={turn} onPick={onPick} />
               </Fragment>
             ))}
           </ol>

@@ -21,7 +21,7 @@ import { formatJson, mapping, parseJson } from "@/lib/json";
 import { flowPage, runsPage } from "@/lib/routes";
 import { Banners } from "./banners";
 import { Calls } from "./calls";
-import { Conversation, hasConversation } from "./conversation";
+import { Conversation } from "./conversation";
 import { Logs } from "./logs";
 import { NodeInspector, withoutIndexes } from "./node-inspector";
 import { RerunDialog } from "./rerun-dialog";
@@ -164,7 +164,7 @@ export function RunConsole({ run, catalogue }: { run: Run; catalogue: Catalogue 
                   />
                 </ReactFlowProvider>
               ),
-              Conversation: hasConversation(run) && <Conversation run={run} onPick={setPicked} />,
+              Conversation: run.has_conversation && <Conversation run={run} onPick={setPicked} />,
               Calls: run.has_calls && <Calls run={run} selected={picked} onPick={setPicked} />,
               Timeline: <Timeline run={run} selected={picked} onPick={setPicked} />,
               Logs: <Logs run={run} />,

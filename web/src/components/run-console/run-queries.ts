@@ -1,6 +1,6 @@
 /** What the console asks of one run, kept current by the run's event stream. */
 
-import { queryOptions, useMutation, useQuery } from "@tanstack/react-query";
+import { queryOptions, useMutation, useMutationState, useQuery } from "@tanstack/react-query";
 import { useEffect, useEffectEvent } from "react";
 import { api, apiUrl, type Schemas } from "@/api/client";
 import { flowsQuery, queryClient } from "@/api/queries";
@@ -83,11 +83,21 @@ export function useRunAction(
 ) {
   return useMutation({
     meta,
+    mutationKey: [action, runId],
     mutationFn: (body: Mapping | undefined) =>
       api("post", `/runs/{run_id}/${action}`, { path: { run_id: runId }, body }),
     onSettled: () =>
       Promise.all([refreshRun(runId), queryClient.invalidateQueries({ queryKey: ["approvals"] })]),
   });
+}
+
+/** The edits that the latest resume from this tab did not take up. */
+export function useResumeWarnings(runId: string): string[] {
+  const answers = useMutationState({
+    filters: { mutationKey: ["resume", runId] },
+    select: ({ state }) => state.data as Schemas["RunReceipt"] | undefined,
+  });
+  return answers.at(-1)?.warnings ?? [];
 }
 
 export function resumeCommand(runId: string): string {

@@ -18,7 +18,7 @@ export function steadied<T>(rows: SteadyRow<T>[], items: T[], keyOf: (item: T) =
 }
 
 /** `items` must keep its identity until it changes. The rows are cleared once all have been gone for a while. */
-export function useSteadyRows<T>(items: T[], keyOf: (item: T) => string): SteadyRow<T>[] {
+export function useSteadyRows<T>(items: T[], keyOf: (item: T) => string) {
   const [known, setKnown] = useState(() => ({ items, rows: steadied([], items, keyOf) }));
   if (known.items !== items) setKnown({ items, rows: steadied(known.rows, items, keyOf) });
   const isOver = known.rows.length > 0 && items.length === 0;
@@ -27,5 +27,6 @@ export function useSteadyRows<T>(items: T[], keyOf: (item: T) => string): Steady
     const timer = setTimeout(() => setKnown((last) => ({ ...last, rows: [] })), CLEAR_AFTER_MILLISECONDS);
     return () => clearTimeout(timer);
   }, [isOver]);
-  return known.rows;
+  const dropGone = () => setKnown({ items, rows: known.rows.filter((row) => !row.isGone) });
+  return { rows: known.rows, dropGone };
 }
