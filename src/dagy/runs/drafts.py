@@ -101,6 +101,7 @@ class RunMaker:
         draft, wanted = self._bare(run_id, meta), self.spec.params.keys() - params
         kept = {name: value for name, value in stored.items() if name in wanted} if stored else {}
         encoded = kept | self.encode(params, kept)
+        draft.run.meta.defaulted = sorted(wanted.difference(kept))
         draft.run.params = {name: encoded[name] for name in self.spec.params}
         return draft
 

@@ -14,6 +14,8 @@ from dagy.engine.reuse.renewals import check_from_node, is_inside_body
 from dagy.errors import DagyError
 from dagy.runs.drafts import Draft, RunMaker
 from dagy.runs.errors import Refused
+from dagy.spec.defaults import varying_defaults
+from dagy.spec.model import UNSET
 from dagy.spec.problems import suggest
 from dagy.store.run_meta import TRIAL
 from dagy.store.runs import RunBusy, RunRow, RunState
@@ -39,7 +41,12 @@ def draft_rerun(
         _check_iteration(store, earlier, from_node)
     is_whole = earlier.state is RunState.COMPLETED and before.trigger != TRIAL
     codec, recorded = store.codec(), as_found_today(store, earlier).params
-    kept = {name: codec.decode(recorded[name]) for name in recorded.keys() & plan.spec.params.keys() - params}
+    names = recorded.keys() & plan.spec.params.keys() - params
+    if defaulted := {
+        name for name in names & {*before.defaulted} if plan.spec.params[name].default is not UNSET
+    }:
+        names -= defaulted - varying_defaults(plan.spec)
+    kept = {name: codec.decode(recorded[name]) for name in names}
     # A secret in a kept value is sealed again.
     definition = replace(maker.definition, secrets=maker.definition.secrets | codec.masker.secrets)
     run = (

@@ -46,6 +46,7 @@ class RunMeta:
     trigger: str | None = None  # None: by hand
     started_by: str | None = None  # a token's name, or a local user
     scheduled_at: str | None = None
+    defaulted: Sequence[str] = ()  # the parameters that nobody gave
     logical_time: str | None = None  # given by hand, or kept by a rerun
     chain: int = 0  # how many runs before it each started on the end of another
     followed: Sequence[str] = ()  # the flows of those runs
