@@ -201,6 +201,27 @@ CASES = {
         "def step(x): return P.get_default('tool').__doc__",
         {},
     ),
+    "file, copied to a temporary folder": (
+        "a.txt",
+        "import shutil, tempfile\ndef step(x):\n with tempfile.TemporaryDirectory() as folder:\n"
+        "  return open(shutil.copy2(HERE / 'a.txt', folder)).read()",
+        {"a.txt": "@@"},
+    ),
+    "a package's file": (
+        "a.txt",
+        "import pkgutil\ndef step(x): return pkgutil.get_data(__name__, 'a.txt')",
+        {"a.txt": "@@"},
+    ),
+    "seeded by name": (
+        "random and seed",
+        "from random import random, seed\nseed(@@)\ndef step(x): return random()",
+        {},
+    ),
+    "a docstring that an agent is shown": (
+        "tool",
+        "import pydoc\ndef tool(): '@@'\ndef step(x): return pydoc.render_doc(dict(tools=tool)['tools'])",
+        {},
+    ),
     "script": (
         "aid.py",
         "import subprocess, sys\ndef step(x):\n"
@@ -211,8 +232,9 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_an_edit_is_seen_and_named_and_a_harmless_one_repeats_nothing(project, case):
+def test_an_edit_is_seen_and_named_and_a_harmless_one_repeats_nothing(project, case, monkeypatch):
     name, steps, files = CASES[case]
+    monkeypatch.chdir(project.folder)
 
     def write(value, more=""):
         project.steps(PRELUDE + steps.replace("@@", value) + more)

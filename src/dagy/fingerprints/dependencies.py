@@ -54,6 +54,8 @@ _FIELD_PARTS = ("default", "default_factory", "init", "repr", "hash", "compare",
 _CLASS_NOTES = re.compile("__(module|qualname|doc|firstlineno|static_attributes|pydantic_.*|slots)__")
 _SHORTEST_CREDENTIAL = 8
 _EVALUATORS = frozenset({"globals", "eval", "exec"})
+_NOTE_READERS = ("__doc__", "getdoc", "annotation", "get_type_hints", "__annotations__")
+_TOOL_MAKERS = ("bind_tools", "Tool", "function_tool", "from_function")  # A model is shown their docstrings.
 _IMPORTERS = frozenset({"import_module", "__import__", "resolve_name", "spec_from_file_location"})
 
 
@@ -192,7 +194,13 @@ class DependencyWalk(Walk):
         if not _IMPORTERS.isdisjoint(analysis.names):
             texts = [text for text in function.__code__.co_consts if type(text) is str]
             self._module_names += [text for text in texts if re.fullmatch(r"\w+(\.\w+)*", text)]
-        if self._mentions("__doc__", "getdoc", "annotation", "get_type_hints", "__annotations__"):
+        if any(type(names) is tuple and "tools" in names for names in function.__code__.co_consts):
+            self._state.mentioned.add("bind_tools")  # a keyword, as in `Agent(tools=[look_up])`
+        if self._mentions("getsource"):
+            code, lines = function.__code__, (source_of(function.__globals__) or b"").splitlines()
+            entry.append(lines[code.co_firstlineno - 1 : max(line or 0 for *_, line in code.co_lines())])
+        reads_notes = self._mentions(*_NOTE_READERS) or self._state.mentioned >= {"inspect", "signature"}
+        if reads_notes or (function is not self._root and self._mentions(*_TOOL_MAKERS)):
             entry += [self._refer(function.__doc__), self._refer(function.__annotations__)]
         if self._mentions("__name__", "__qualname__") and function is not self._root:
             entry.append(function.__name__)

@@ -1,12 +1,11 @@
 """See what the user's code really reads, in an attempt or while a module loads.
 
-Files, folders and programs are seen by Python's audit events. Those leave out the environment and the work
-handed to other threads, so `install` wraps a few functions too.
+Files, folders and programs are seen by Python's audit events. Those leave out the environment, a file's
+status and the work handed to other threads, so `install` wraps a few functions too.
 """
 
 from __future__ import annotations
 
-import genericpath
 import os
 import re
 import sys
@@ -14,22 +13,30 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import wraps
+from functools import partial, wraps
 from types import CodeType, FrameType
 from typing import Any
 
+from dagy.fingerprints.bytecode import analyse
 from dagy.fingerprints.commands import command_reads
 from dagy.fingerprints.loads import Load, loads
-from dagy.fingerprints.user_code import is_user_path
+from dagy.fingerprints.memories import forget
+from dagy.fingerprints.native import connected, watch_libraries
+from dagy.fingerprints.user_code import is_installed, is_user_path
 from dagy.fingerprints.uses import (
     CLASS,
+    EXISTS,
     FILE,
     FOLDER,
+    MODIFIED,
     PATTERN,
+    SIZE,
     VARIABLE,
     VARIABLES,
+    WITH_HIDDEN,
     is_credential,
     is_data,
+    search_name,
 )
 from dagy.fingerprints.watching import (
     DAGY_FOLDER,
@@ -42,8 +49,15 @@ from dagy.fingerprints.watching import (
     set_in_attempts,
     watch_here,
 )
+from dagy.fingerprints.wrapping import watch_function
 
 _GLOBBERS = frozenset({"glob", "pathlib", "pathlib._local", "pathlib._abc"})
+_STATUS_GIVERS = frozenset({"genericpath", "pathlib", "pathlib._local", "pathlib._abc"})
+_QUESTIONS = dict.fromkeys(("exists", "isfile", "is_file", "isdir", "is_dir"), EXISTS) | {
+    "getsize": SIZE,
+    "stat": SIZE,
+    "getmtime": MODIFIED,
+}
 _GETTERS = frozenset({"get", "getenv", "__contains__", "setdefault", "pop", "expandvars"})
 _VARIABLE_NAME = re.compile(r"[A-Z][A-Z0-9_]+")
 _last_read: object = None
@@ -72,8 +86,8 @@ def _opened(frame: FrameType, given: Any, _: str | None, flags: int) -> None:
             watch.may_write(path)
 
 
-def _changed(frame: FrameType, given: Any, *_: Any, appends: bool = False) -> None:
-    if (path := _path(given)) is None:
+def _changed(frame: FrameType, given: Any, dir_fd: int = -1, *, appends: bool = False) -> None:
+    if dir_fd >= 0 or (path := _path(given)) is None:  # `rmtree` names a file from its own folder
         return
     if watch := watch_here():
         watch.note_written(path, appends)
@@ -81,9 +95,9 @@ def _changed(frame: FrameType, given: Any, *_: Any, appends: bool = False) -> No
         load.note_written(path)
 
 
-def _renamed(frame: FrameType, source: Any, target: Any, *_: Any) -> None:
-    _changed(frame, source)
-    _changed(frame, target)
+def _renamed(frame: FrameType, source: Any, target: Any, source_fd: int, target_fd: int) -> None:
+    _changed(frame, source, source_fd)
+    _changed(frame, target, target_fd)
 
 
 def _listed(frame: FrameType, given: Any) -> None:
@@ -92,12 +106,49 @@ def _listed(frame: FrameType, given: Any) -> None:
         _note_path(frame, FOLDER, _path(given))
 
 
-def _searched(frame: FrameType, root: Any, pattern: Any) -> None:
-    head, tail = os.path.split(os.fsdecode(pattern))
-    while re.search(r"[*?[]", head):
-        head, part = os.path.split(head)
-        tail = os.path.join(part, tail)
-    _note_path(frame, PATTERN, _path(os.path.join(_path(root) or "", head)), f"\0{tail}")
+def _scanned(frame: FrameType, given: Any) -> None:
+    """Its entries give their status unseen."""
+    _listed(frame, given)
+    if is_users(frame.f_code.co_filename) and (kind := _status_read(frame.f_code)) and (path := _path(given)):
+        for name in os.listdir(path):
+            _note_path(frame, kind, os.path.join(path, name))
+
+
+def _status_read(code: CodeType) -> str | None:
+    names = analyse(code).names
+    return MODIFIED if {"st_mtime", "st_mtime_ns"} & names else SIZE if "st_size" in names else None
+
+
+def _searched(frame: FrameType, root: Any, pattern: Any, mark: str = WITH_HIDDEN) -> None:
+    folder, _, tail = search_name(_path(root), os.fsdecode(pattern)).partition("\0")
+    _note_path(frame, PATTERN, folder, f"\0{mark}{tail}")
+
+
+def _asked(question: str, frame: Any, path: Any, *_: Any, dir_fd: int | None = None, **__: Any) -> None:
+    """A library asks about much that it does not depend on, so for one only a missing file counts."""
+    while frame.f_globals.get("__name__") in _STATUS_GIVERS:
+        question, frame = frame.f_code.co_name, frame.f_back
+    if (kind := _QUESTIONS.get(question)) is None or dir_fd is not None:
+        return
+    code = frame.f_code
+    if is_users(code.co_filename):
+        _note_path(frame, (question == "stat" and _status_read(code)) or kind, _path(path))
+    elif code.co_filename.startswith(DAGY_FOLDER) or not watch_here():
+        return
+    elif (
+        kind == MODIFIED
+    ):  # This is how a template loader checks the file behind a template that it has kept.
+        _note_path(frame, FILE, _path(path))
+    elif kind == EXISTS and is_installed(code.co_filename) and not os.path.exists(path):
+        _note_path(frame, EXISTS, _path(path))
+
+
+def _folder_made(frame: FrameType, given: Any, *_: Any) -> None:
+    """Whoever found it missing made it, and so does not rest on its absence."""
+    if (path := _path(given)) is not None:
+        forget(path, EXISTS)
+        if load := observers(frame).load:
+            load.forget(path, EXISTS)
 
 
 def _ran(_: FrameType, command: Any, folder: Any = None) -> None:
@@ -130,15 +181,17 @@ def _variable_set(_: FrameType, name: Any, value: Any) -> None:
 _HANDLERS: dict[str, Callable[..., None]] = {
     "open": _opened,
     "os.remove": _changed,
+    "os.mkdir": _folder_made,
     "os.rename": _renamed,
     "os.link": lambda frame, source, target, *_: _changed(frame, target),
     "os.listdir": _listed,
-    "os.scandir": _listed,
-    "glob.glob/2": lambda frame, pattern, recursive, root, _: _searched(frame, root, pattern),
+    "os.scandir": _scanned,
+    "glob.glob/2": lambda frame, pattern, recursive, root, _: _searched(frame, root, pattern, ""),
     "pathlib.Path.glob": _searched,
     "pathlib.Path.rglob": lambda frame, root, pattern: _searched(frame, root, f"**/{pattern}"),
     "subprocess.Popen": lambda frame, program, words, folder, _: _ran(frame, words, folder),
     "os.system": _ran,
+    "sqlite3.connect": connected,
     "os.putenv": _variable_set,
     "exec": _executed,
     "pickle.find_class": _class_found,
@@ -217,19 +270,11 @@ def install() -> None:
     """For good: an audit hook cannot be taken away."""
     submit: Any = ThreadPoolExecutor.submit
     start: Any = threading.Thread.start
-    getmtime = os.path.getmtime
-
-    @wraps(getmtime)
-    def watched_getmtime(file: Any) -> float:
-        """This is how a template loader checks the file behind a template that it has kept."""
-        if watch_here():
-            with suppress(Exception):
-                _note_path(sys._getframe(1), FILE, _path(file))
-        return getmtime(file)
 
     @wraps(start)
     def watched_start(thread: Any) -> None:
-        if watch := watch_here():
+        # A pool's thread works for whoever submits.
+        if (watch := watch_here()) and sys._getframe(1).f_globals is not submit.__globals__:
             thread._dagy_watch = watch
         start(thread)
 
@@ -240,7 +285,16 @@ def install() -> None:
         return submit(pool, function, *args, **kwargs)
 
     ThreadPoolExecutor.submit = watched_submit  # type: ignore[method-assign]
-    os.path.getmtime = genericpath.getmtime = watched_getmtime  # type: ignore[assignment]
+    for name, question in ("stat", "stat"), ("access", "exists"):
+        watched = watch_function(os, name, partial(_asked, question))
+        for able in (
+            os.supports_dir_fd,
+            os.supports_fd,
+            os.supports_follow_symlinks,
+            os.supports_effective_ids,
+        ):
+            able.update([watched] * (watched.__wrapped__ in able))
+    watch_libraries()
     threading.Thread.start = watched_start  # type: ignore[assignment,method-assign]
     _Environ.__getitem__, _Environ.__iter__ = _watched_get, _watched_list
     for module in list(sys.modules.values()):

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path, PurePath
 from typing import Any
 
-from dagy.fingerprints.uses import FILE, PATH_KINDS, Use, digest_of
+from dagy.fingerprints.uses import FILE, PATH_KINDS, STATUS_KINDS, Use, digest_of
 
 _MOST_READS = 1000  # a script's top level may go on reading for as long as the process lives
 
@@ -29,6 +29,9 @@ class Load:
         if len(self._written) < _MOST_READS:
             self._written.add(path)
 
+    def forget(self, path: str, kind: str) -> None:
+        self._reads = {read: seen for read, seen in list(self._reads.items()) if read[1:] != (kind, path)}
+
     def reads(self) -> list[tuple[int, Use]]:
         """What it read, each with the line of the top-level statement that did."""
         found = []
@@ -43,7 +46,11 @@ class Load:
     def paths(self) -> set[str]:
         """The files that it read and the folders that it looked through."""
         read = ((kind, name) for _, kind, name in list(self._reads) if name not in self._written)
-        return {name.partition("\0")[0] for kind, name in read if kind in PATH_KINDS}
+        return {
+            name.partition("\0")[0]
+            for kind, name in read
+            if (os.path.isfile(name) if kind in STATUS_KINDS else kind in PATH_KINDS)
+        }
 
     def is_outdated(self) -> bool:
         """Whether any of those is no longer as the module saw it."""

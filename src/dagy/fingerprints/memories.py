@@ -72,7 +72,8 @@ def remembered(filled: Collection[object]) -> Iterator[Use]:
                 yield Use(REMEMBERED, "\0".join([file, function.partition(".")[0], kind, name]), digest)
 
 
-def forget(path: str) -> None:
+def forget(path: str, kind: str | None = None) -> None:
     """A file that an attempt writes is no source of what is remembered."""
     for memory in list(memories.values()):
-        memory.reads = {read: digest for read, digest in memory.reads.items() if read[1] != path}
+        reads = list(memory.reads.items())
+        memory.reads = {read: digest for read, digest in reads if read != (kind or read[0], path)}

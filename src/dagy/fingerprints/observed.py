@@ -8,13 +8,17 @@ from typing import Final, NamedTuple
 import msgpack
 
 from dagy.fingerprints.loads import Load, loads, stamp
-from dagy.fingerprints.memories import memories, remembered
+from dagy.fingerprints.memories import forget, memories, remembered
 from dagy.fingerprints.uses import (
+    DATABASE,
+    DATABASE_LEFT,
     FILE,
     PATH_KINDS,
     PATTERN,
     PRESENT,
     PRODUCT,
+    STATUS_KINDS,
+    TREE,
     VARIABLES,
     Use,
     digest_of,
@@ -49,10 +53,17 @@ def reads_of(watch: Watch, start: int = 0) -> Iterator[Use]:
             continue  # spelled only to be set
         if kind not in PATH_KINDS:
             yield Use(kind, name, digest)
-        elif name in written or (digest and not os.path.lexists(name.partition("\0")[0])):
+        elif kind == DATABASE:
+            left = digest_of(kind, name)
+            yield Use(DATABASE_LEFT, "", left) if name in written or left != digest else Use(kind, name, left)
+        elif name in written or (
+            not os.path.lexists(name.partition("\0")[0]) and digest != digest_of(kind, name)
+        ):
             continue  # its own, or a temporary one
         elif kind == FILE and name in (watch.named or ()) and (watch.named or {})[name] != stamp(name):
-            continue  # written by a program that it started, or through the same handle
+            forget(name)  # written by native code or a program that it started, or through the same handle
+        elif (kind in STATUS_KINDS or kind == TREE) and digest_of(kind, name) != digest:
+            forget(name)  # it made that so, or waited for it
         else:
             is_listing = kind == PATTERN or os.path.isdir(name)
             yield Use(

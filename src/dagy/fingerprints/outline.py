@@ -34,6 +34,7 @@ from dagy.fingerprints.user_code import (
     is_library_module,
     is_library_namespace,
 )
+from dagy.fingerprints.wrapping import Watched
 from dagy.values import wire
 from dagy.values.codec import pack
 from dagy.values.forms.walk import SCALARS, short_name
@@ -113,6 +114,8 @@ class Walk:
             return value
         if value is UNSET:
             return []
+        if issubclass(cls, Watched):
+            value = value.__wrapped__
         if id(value) in self._state.changed:
             return ["state"]
         if id(value) in self._numbers:

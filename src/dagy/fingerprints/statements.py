@@ -72,6 +72,13 @@ class Statements:
         for number, statement in enumerate(self.all):
             for path in self._effects(statement.calls):
                 self._building[path[0]].add(number)
+        # After `from random import random, seed`, a call of `seed` changes `random`.
+        sources = {name: i.path[:-1] for s in self.all if s.is_import for name, i in s.imports if i.path[1:]}
+        for number, statement in enumerate(self.all):
+            called = {path[0] for path in statement.calls if len(path) == 1 and "seed" in path[0]}
+            for name, source in sources.items() if called else ():
+                if source in map(sources.get, called):
+                    self._building[name].add(number)
         # After `group = parser.add_group()`, what changes the group changes the parser.
         for number, statement in reversed(list(enumerate(self.all))):
             if statement.owner and statement.owner not in modules:

@@ -25,7 +25,15 @@ PATTERN: Final = "pattern"  # by the names that match
 SCRIPT: Final = "script"  # a file that counts without its comments
 PRODUCT: Final = "product"  # a file that the attempt wrote and returned
 PRESENT: Final = "present"  # a returned path that only has to be there
-PATH_KINDS: Final = frozenset({FILE, FOLDER, PATTERN, SCRIPT, PRODUCT, PRESENT})
+TREE: Final = "tree"  # a pattern, by the names and the content of the files that match
+EXISTS: Final = "exists"  # whether it is a file, a folder or not there
+SIZE: Final = "size"
+MODIFIED: Final = "modified"  # its size and time
+DATABASE: Final = "database"  # by size and time: closing its file would drop this process's locks on it
+DATABASE_LEFT: Final = "database left"  # not a use: one that the attempt wrote, as it left it
+STATUS_KINDS: Final = frozenset({EXISTS, SIZE, MODIFIED})
+PATH_KINDS: Final = STATUS_KINDS | {FILE, FOLDER, PATTERN, SCRIPT, PRODUCT, PRESENT, TREE, DATABASE}
+WITH_HIDDEN: Final = "./"  # starts a pattern in which a star also matches names with a dot first
 
 VARIABLE: Final = "variable"
 VARIABLES: Final = "variables"  # all whose names start so
@@ -105,10 +113,19 @@ def digest_of(kind: str, name: str) -> bytes:
         return short_digest(b"".join(os.fsencode(other) + _variable(other) for other in names))
     if kind == PATTERN:
         root, _, pattern = name.rpartition("\0")
-        return _names(glob.glob(pattern, root_dir=root, recursive=True))
+        return _names(_matches(root, pattern))
+    if kind == TREE:
+        return _tree(*name.split("\0"))
+    if kind == DATABASE:
+        logs = [f"{name}{end}" for end in ("-wal", ".wal") if _size(f"{name}{end}")]
+        return b"".join(digest_of(MODIFIED, file) for file in (name, *logs))
     try:
         status = os.stat(name)
-        if kind == PRESENT or (kind != FOLDER and not stat.S_ISREG(status.st_mode)):
+        if kind in STATUS_KINDS and stat.S_ISDIR(status.st_mode):
+            return b"/"
+        if kind == SIZE:
+            return b"%d" % status.st_size
+        if kind in (PRESENT, EXISTS) or (kind != FOLDER and not stat.S_ISREG(status.st_mode)):
             return b"+"
         if kind == FOLDER:
             return _names(set(os.listdir(name)) - NOT_DATA)
@@ -116,9 +133,35 @@ def digest_of(kind: str, name: str) -> bytes:
         return b""
     if kind == SCRIPT:
         return short_digest(script_text(name).encode())
-    if status.st_size > _LARGE_FILE:  # the attempt may have read only a little of it
+    if kind == MODIFIED or status.st_size > _LARGE_FILE:  # the attempt may have read only a little of it
         return short_digest(b"%d %d" % (status.st_size, status.st_mtime_ns))
     return file_digest(name)[:8]
+
+
+def search_name(root: str | None, pattern: str) -> str:
+    """Of a `PATTERN` or a `TREE`: the last folder that has no wildcard, and the rest."""
+    head, tail = os.path.split(pattern)
+    while re.search(r"[*?[]", head):
+        head, part = os.path.split(head)
+        tail = os.path.join(part, tail)
+    return f"{os.path.abspath(os.path.join(root or '', head))}\0{tail}"
+
+
+def _matches(root: str, pattern: str) -> list[str]:
+    names = glob.glob(pattern, root_dir=root, recursive=True, include_hidden=pattern.startswith(WITH_HIDDEN))
+    return [name for name in names if NOT_DATA.isdisjoint(name.split(os.sep))]
+
+
+def _tree(root: str, pattern: str) -> bytes:
+    files = {name: os.path.join(root, name) for name in _matches(root, pattern)}
+    kind = FILE if sum(map(_size, files.values())) <= _LARGE_FILE else MODIFIED
+    return _names(f"{name} {digest_of(kind, file).hex()}" for name, file in files.items())
+
+
+def _size(file: str) -> int:
+    with suppress(OSError, ValueError):
+        return os.stat(file).st_size
+    return 0
 
 
 def script_text(file: str) -> str:

@@ -14,11 +14,12 @@ from typing import Any, NamedTuple
 from dagy.fingerprints.loads import Load, loads, stamp
 from dagy.fingerprints.memories import forget, memory_of
 from dagy.fingerprints.user_code import is_library_file
-from dagy.fingerprints.uses import FILE, VARIABLE, digest_of
+from dagy.fingerprints.uses import PATH_KINDS, VARIABLE, digest_of
 
 DAGY_FOLDER = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
 _MACHINERY = ("importlib._bootstrap", "importlib.metadata", "importlib_metadata", "linecache", "tempfile")
 _CALLERS = frozenset({"_invoke", "step", "astep", "in_watch"})  # of dagy's, which call what the user chose
+_INHERITED = PATH_KINDS | {VARIABLE}
 
 
 class Watch:
@@ -28,6 +29,7 @@ class Watch:
     named: dict[str, tuple[int, ...]] | None = None  # files that it may write unseen, as they were
     filled: tuple[object, ...] = ()  # the memories that it has read something for
     is_over = False
+    body: Callable[[], Any] | None = None  # gives the pass, if this is the `outer` of a durable body's own
 
     def __init__(self) -> None:
         self.began = time_ns()
@@ -37,7 +39,7 @@ class Watch:
     def note(self, kind: str, name: str, digest: bytes | None = None) -> None:
         if (kind, name) not in self.reads and name not in (self.written or ()):
             self.reads[kind, name] = digest = digest_of(kind, name) if digest is None else digest
-            if self.outer is not None and not self.outer.is_over and kind in (FILE, VARIABLE):
+            if self.outer is not None and not self.outer.is_over and kind in _INHERITED:
                 self.outer.note(kind, name, digest)
 
     def may_write(self, path: str) -> None:
@@ -96,7 +98,9 @@ def observers(frame: FrameType | None) -> Observers:
             if not callers and code.co_name not in _CALLERS:
                 return Observers()
             break
-        elif not callers and str(frame.f_globals.get("__name__")).startswith(_MACHINERY):
+        elif callers or code.co_name == "get_data":  # which `pkgutil` also reads a package's files with
+            pass
+        elif str(frame.f_globals.get("__name__")).startswith(_MACHINERY):
             return Observers()
         frame = frame.f_back
     return Observers(watch_here(), None, 0, callers)

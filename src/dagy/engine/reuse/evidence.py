@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from dagy.engine.reuse.codes import Codes, NodeCode
@@ -17,6 +17,8 @@ from dagy.fingerprints.slices import Slice
 from dagy.fingerprints.user_code import is_library_module
 from dagy.fingerprints.uses import (
     CLASS,
+    DATABASE,
+    DATABASE_LEFT,
     ENVIRONMENT,
     FOLDER,
     LOGICAL_TIME,
@@ -30,6 +32,7 @@ from dagy.fingerprints.uses import (
     REMEMBERED,
     STATE,
     STATE_WRITE,
+    TREE,
     UNKNOWN,
     VARIABLE,
     VARIABLES,
@@ -48,6 +51,7 @@ _MOST_REMEMBERED = 1024
 _SUBJECTS = {
     FOLDER: "the list of files in {}",
     PATTERN: "the list of files that match {}",
+    TREE: "a file of {}",
     VARIABLE: "the environment variable {}",
     VARIABLES: "the environment variable {}",
     PARAMETER: "the parameter {}",
@@ -75,6 +79,7 @@ class Evidence:
         self._prints = codes.prints
         self._params, self._environment = params, environment
         self._records, self._met = codes.records, codes.met
+        self.earlier_records: Callable[[], Iterable[Record]] = tuple  # of the runs that this one reruns
 
     def record(self, code: NodeCode, observed: bytes, arguments: Iterable[object] = ()) -> Record:
         """`observed` is what the attempt's own process saw."""
@@ -137,7 +142,7 @@ class Evidence:
         """In words, each thing that no longer stands as recorded. The node's own code is not looked at."""
         for use in (use for part in record for use in uses_in(part)):
             kind, name, digest = use
-            if kind == NAMED or (kinds is not None and kind not in kinds):
+            if kind in (NAMED, DATABASE_LEFT) or (kinds is not None and kind not in kinds):
                 continue
             if kind == UNKNOWN:
                 yield name
@@ -149,8 +154,16 @@ class Evidence:
                 if found is None or found.digest[:8] != digest[-8:]:
                     labels = changed_names(record, _names(found, name) if found else [])
                     yield from (f"{label} changed" for label in labels or [name.rpartition(":")[2]])
-            elif (today := self._digest(kind, name, code)) != digest:
+            elif (today := self._digest(kind, name, code)) != digest and not (
+                kind == DATABASE and today and today in self._databases_left
+            ):
                 yield _in_words(use, today)
+
+    @cached_property
+    def _databases_left(self) -> set[bytes]:
+        """What the run's own tasks wrote after one had read is no change since the run."""
+        parts = {part for record in self.earlier_records() for part in record}
+        return {use.digest for part in parts for use in uses_in(part) if use.kind == DATABASE_LEFT}
 
     def _digest(self, kind: str, name: str, code: NodeCode) -> bytes:
         if kind == ENVIRONMENT:
@@ -238,4 +251,6 @@ def _in_words(use: Use, today: bytes) -> str:
         return f"{_SUBJECTS[use.kind].format(name)} changed"
     if not today:
         return f"{name} is gone"
+    if not use.digest:
+        return f"{name} has appeared"
     return f"{name} has been overwritten" if use.kind == PRODUCT else f"{name} changed"

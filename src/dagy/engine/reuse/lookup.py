@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -89,6 +89,7 @@ class Reuse:
             rows = filter(None, takewhile(bool, map(store.runs.find, run.meta.reuses)))
             runs = ((History().add(store.runs.read(row)), len(row.meta.renewals)) for row in rows)
             self._pairing = Pairing(runs, own, self.codes)
+            self.evidence.earlier_records = self._pairing.records
             self._standings: dict[str, _Standing] = {}
 
     def find(self, job: Job, call: Call) -> Found | str:
@@ -293,6 +294,12 @@ class Reuse:
         return self.is_rerun and any(
             each.run_id == self._run.id and each.is_within(path) for each in self._renewals
         )
+
+    def earlier_paths(self) -> Collection[str]:
+        return self._pairing.nodes if self.is_rerun else ()
+
+    def was_marked(self, body_path: str, mark: str) -> bool:
+        return body_path in self._pairing.bodies and mark in self._pairing.bodies[body_path].marks
 
     def earlier_order(self, path: str) -> int | None:
         """Where in the run before a call at this path ended, if it did."""

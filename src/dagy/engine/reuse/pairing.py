@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 
-from dagy.engine.history import History, NodeHistory
+from dagy.engine.history import BodyHistory, History, NodeHistory
 from dagy.engine.paths import address_of
 from dagy.engine.plan.model import PlanNode
 from dagy.engine.reuse.codes import Codes, NodeCode
@@ -57,6 +57,7 @@ class Pairing:
         """`runs` are the latest first, each with its number of renewals. `own` is this run's so far."""
         self._codes = codes
         self.steps: dict[str, dict[str, tuple[bytes, bytes]]] = {}
+        self.bodies: dict[str, BodyHistory] = {}
         self._calls: list[EarlierCall] = []
         self.at: dict[str, EarlierCall] = {}
         self._left: set[str] = set()  # paths at which another call is made now
@@ -76,6 +77,7 @@ class Pairing:
         """An older run's word is taken for the calls that no later one made or replaced."""
         reader = RecordReader(past.uses for past in history.nodes.values())
         self.steps = self.steps if is_older else history.steps
+        self.bodies = history.bodies | self.bodies
         calls = [
             EarlierCall(
                 path, widened(past.key), past, reader, history.steps.get(path, _NO_STEPS), renewals, is_older
@@ -99,6 +101,9 @@ class Pairing:
             for path, past in history.nodes.items()
             if not is_older or (_is_reached(past) and not _is_reached(self.nodes.get(path)))
         }
+
+    def records(self) -> Iterable[Record]:
+        return (call.record for call in self._calls)
 
     def with_identity(self, key: bytes, path: str) -> EarlierCall | None:
         return self._by_identity.get((_arguments(key), seat_of(key, path)))
