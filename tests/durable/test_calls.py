@@ -1,17 +1,20 @@
 """What a durable flow's calls give and raise, and that it is a flow everywhere."""
 
 import asyncio
+import dataclasses
 import errno
 import functools
 import subprocess
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
 import pydantic
 import pytest
 
 import dagy
+from dagy.sdk.in_body import current_body
 from dagy.store.store import Store
 from dagy.values.exceptions import decode_exception, encode_exception
 from tests.durable.kit import names, program, result
@@ -282,15 +285,115 @@ def test_what_belongs_to_a_body_is_refused_elsewhere():
     with pytest.raises(dagy.DagyError, match=r"only in a function marked with @dagy.durable"):
         dagy.sleep(1)
 
-    @dagy.durable
-    async def on_a_thread():
-        await asyncio.to_thread(double, 1)
-
-    assert "on its own thread" in dagy.run(on_a_thread).error["message"]
     assert (
         "Call the flow itself"
         in dagy.run(dagy.durable(lambda: dagy.run(fibonacci, {"n": 1}), name="a")).error["message"]
     )
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "await asyncio.to_thread(echo, 1)",
+        "await asyncio.get_running_loop().run_in_executor(None, echo, 1)",
+        "ThreadPoolExecutor().submit(echo, 1).exception()",
+        "thread = Thread(target=lambda: ThreadPoolExecutor().submit(echo, 1).exception()); "
+        "thread.start(); thread.join()",
+    ],
+)
+def test_a_call_from_another_thread_fails_the_run_before_it_is_made(project, line):
+    imports = "from concurrent.futures import ThreadPoolExecutor\nfrom threading import Thread"
+    run = program(project, f"{imports}\n@dagy.durable\nasync def main():\n {line}\n echo(2)").run()
+
+    assert "on its own thread" in run.error["message"] and "task.submit" in run.error["message"]
+    assert project.calls == []
+
+
+def test_a_task_may_call_tasks_on_threads_of_its_own():
+    @dagy.task
+    def work():
+        with ThreadPoolExecutor() as pool:
+            return list(pool.map(double, [1, 2]))
+
+    assert dagy.durable(lambda: work(), name="pooled")() == [2, 4]
+
+
+def test_a_secret_may_stand_in_lists_and_dicts(monkeypatch):
+    monkeypatch.setenv("DAGY_SECRET_KEY", "made-up-key")
+
+    @dagy.task
+    def length(words):
+        return words[0], len(words[1]["auth"][1])
+
+    @dagy.durable
+    def main():
+        key = dagy.secret("KEY")
+        with pytest.raises(dagy.DagyError, match="only names a secret, so it cannot be put into text"):
+            length(f"Bearer {key}")
+        with pytest.raises(dagy.DagyError, match="a secret inside a Login"):
+            length(dataclasses.make_dataclass("Login", ["key"])(key))
+        tasks = length, length, length.options(pickle=True)
+        return [task([n, {"auth": ("me", key)}]) for n, task in enumerate(tasks)]
+
+    assert main() == [(0, 11), (1, 11), (2, 11)]
+
+
+ASKING = """
+@dagy.task
+def held():
+    while not has("go"):
+        time.sleep(0.01)
+    return note("held")
+
+
+@dagy.task
+def release():
+    open(f"{HERE}/go", "w").close()
+
+
+@dagy.durable
+def main():
+    future = held.submit()
+    answers = [future.done()]
+    try:
+        future.result(timeout=0.01)
+    except TimeoutError:
+        answers.append("late")
+    release()
+    answers += [future.result(timeout=3600), future.done()]
+    dagy.confirm("Go?", input=echo(answers))
+    return answers
+"""
+
+
+def test_a_future_gives_a_replay_and_a_rerun_the_same_answers(project):
+    run = project.approve(program(project, ASKING).run(), "confirm")
+
+    assert result(run) == result(project.rerun(run)) == [False, "late", None, True]
+    assert project.calls == ["held", "[False, 'late', None, True]"]
+
+
+def test_what_a_finalizer_prints_under_the_runs_lock_does_not_hang_it():
+    @dagy.durable
+    def main():
+        with current_body().body.ledger.lock:
+            print("closed")
+        return double(1)
+
+    assert main() == 2
+
+
+def test_a_long_timeout_on_a_future_holds_no_process():
+    ask = dagy.durable(lambda: bool(dagy.confirm("Go?")), name="ask")
+    run = dagy.run(dagy.durable(lambda: ask.submit().result(timeout=3600), name="patient"))
+
+    assert run.state == "waiting"
+
+
+def test_what_other_futures_can_do_is_refused_with_the_way_to_do_it():
+    run = dagy.run(dagy.durable(lambda: list(as_completed([double.submit(1)])), name="race"))
+
+    assert "asyncio.ensure_future" in run.error["message"]
 
 
 @pytest.mark.parametrize("given", ["echo.submit(1)", "[echo.submit(1)]"])

@@ -88,6 +88,77 @@ def test_a_replay_says_when_it_is_the_object_that_differs(project):
     assert "its object or a variable that it closes over" in project.approve(run, "confirm").error["message"]
 
 
+SPELLED = """
+@dagy.task
+def add(a, b=2, *, c=0):
+    note("add")
+    return a + b + c
+
+
+@dagy.durable
+def inner(a, b=2):
+    return add(a, b)
+
+
+@dagy.durable
+def main():
+    got = [{}]
+    dagy.confirm("Go?")
+    dagy.confirm("Again?")
+    return got
+"""
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "got", "calls"),
+    [
+        ("add(1)", "add(1, b=2)", [3], 0),
+        ("add(1, 2, c=0)", "add(a=1)", [3], 0),
+        ("add(1, 3)", "add(c=0, b=3, a=1)", [4], 0),
+        ("inner(1)", "inner(1, 2)", [3], 0),
+        ("add(1), add(1, 2)", "add(1), add(1)", [3, 3], 0),
+        ("add(1)", "add(1, 2), add(1, 2)", [3, 3], 1),
+        ("add(1)", "add(1, 2.0)", [3.0], 1),
+    ],
+)
+def test_a_call_is_the_same_however_its_arguments_are_spelled(project, before, after, got, calls):
+    run = program(project, SPELLED.format(before)).run()
+    project.take_calls()
+    program(project, SPELLED.format(after))
+    run = project.approve(project.approve(run, "confirm"), "confirm")
+    assert (result(run), len(project.take_calls())) == (got, calls)
+
+    program(project, SPELLED.format(before))
+    project.rerun(run)
+    assert project.calls == []
+
+
+@pytest.mark.parametrize("kind", ["", "async "])
+def test_results_come_back_in_the_classes_that_this_replay_has_defined(project, kind):
+    text = f"""
+        import dataclasses, enum
+
+        @dagy.durable
+        {kind}def main():
+            @dataclasses.dataclass
+            class Point:
+                x: object
+
+            Side = enum.Enum("Side", "LEFT")
+
+            @dagy.task
+            {kind}def make():
+                return Point(Side.LEFT)
+
+            [made] = {"await asyncio.gather(make())" if kind else "[make()]"}
+            is_equal = made == Point(Side.LEFT)
+            dagy.confirm("Go?")
+            return is_equal
+        """
+
+    assert result(project.approve(program(project, text).run(), "confirm")) is True
+
+
 def test_as_completed_starts_its_coroutines_in_the_order_given(project):
     text = """
         @dagy.durable

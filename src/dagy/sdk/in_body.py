@@ -9,11 +9,14 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from dagy.executors.context import current_attempt
+from dagy.fingerprints.watching import watch_here
+from dagy.nodes.exceptions import PermanentError
 from dagy.sdk.callables import NodeMaker
-from dagy.sdk.refs import FlowDefinitionError, Ref
+from dagy.sdk.refs import FlowDefinitionError, Ref, refs_in
 from dagy.sdk.tracing import Trace, node_name
+from dagy.spec.calls import other_spellings, plain_defaults
 from dagy.spec.model import FlowSpec, NodeSpec, ParamSpec
-from dagy.values.codec import Codec
+from dagy.values.codec import Codec, pack
 from dagy.values.shapes import MapResults
 from dagy.values.tables import is_table, to_rows
 
@@ -22,13 +25,16 @@ if TYPE_CHECKING:
     from dagy.engine.runtime.durable.passes import Future, Pass
 
 _FOR_GRAPHS = frozenset({"after", "after_any", "keep_going", "key", "break_if", "continue_if"})
-_MOST_HEADERS = 32  # entries of a dict that is searched for secrets
+_NO_SECRETS: Mapping[str, Any] = {}
 
 
 def current_body() -> Pass | None:
     """The durable body that this code is part of. None inside a task, and outside a run."""
     attempt: Any = current_attempt.get()
-    return attempt.host if attempt is not None and attempt.call.work.is_body else None
+    if attempt is not None:
+        return attempt.host if attempt.call.work.is_body else None
+    around = watch.outer if (watch := watch_here()) else None  # on a thread that the body started
+    return around.body() if around and around.body else None
 
 
 def refuse_in_body() -> None:
@@ -42,7 +48,7 @@ def refuse_in_body() -> None:
 class BodyCallable(NodeMaker, ABC):
     """Something that a durable body can call."""
 
-    _is_async = False
+    _is_async = _sees_positions = False
     _is_made_in_body = False  # so what is bound to it may change from one call to the next
 
     @abstractmethod
@@ -90,18 +96,57 @@ class BodyCallable(NodeMaker, ABC):
         return MapResults.later(mapped.values, mapped.awaited)
 
     def _make(self, body: Pass, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Future[Any]:
-        inputs, options = self._inputs(args, kwargs), self.node_options
-        secrets = {port: value for port, value in inputs.items() if _names_secret(value)}
+        inputs = self._inputs(args, kwargs)
+        callee = self._known(body, tuple(inputs), len(args), _NO_SECRETS)
+        try:
+            if not (callee.pickle and (secrets := _with_secrets(inputs))):
+                return body.make(callee, inputs)
+        except PermanentError:  # A secret's name cannot be stored, which spares searching each call for one.
+            if not (secrets := _with_secrets(inputs)):
+                raise
+        return body.make(self._known(body, tuple(inputs), len(args), secrets), inputs)
+
+    def _known(
+        self, body: Pass, names: tuple[str, ...], positional: int, secrets: Mapping[str, Any]
+    ) -> Callee:
         key = (
             self._variant(),
             self._identity(body) if self._is_made_in_body else b"",
-            len(args),
-            tuple(inputs),
-            repr(options) if options else "",
-            repr(secrets) if secrets else "",
+            positional,
+            names,
+            repr(self.node_options) if self.node_options else "",
+            self._spelled(secrets) if secrets else b"",
         )
-        callee = body.callee(key) or body.learn(key, self._callee(body, tuple(inputs), len(args), secrets))
-        return body.make(callee, inputs)
+        return body.callee(key) or body.learn(key, self._callee(body, names, positional, secrets))
+
+    def _spelled(self, value: Any) -> bytes:
+        """Arguments that hold secrets, each of which counts by its name."""
+        if type(value) is Ref:
+            return value._source.encode()
+        if type(value) in (list, tuple, dict):
+            parts = value.items() if type(value) is dict else value
+            return pack([type(value).__name__, *map(self._spelled, parts)])
+        if [*refs_in(value)]:
+            raise FlowDefinitionError(
+                f"{self.__name__}() is given a secret inside a {type(value).__name__}. Pass it by itself, "
+                "or in a list, a tuple or a dict."
+            )
+        return pack(value)
+
+    def _respell(
+        self,
+        defaults: Mapping[str, Any],
+        positional: int,
+        secrets: Mapping[str, Any],
+        body: Pass,
+        inputs: Mapping[str, Any],
+    ) -> Iterable[tuple[Callee, Mapping[str, Any]]]:
+        for other in other_spellings(inputs, defaults):
+            by_position = sum(name in other for name in list(inputs)[:positional])
+            if list(other)[:by_position] == list(inputs)[:by_position]:
+                yield self._known(body, tuple(other), by_position, secrets), other
+            elif not self._sees_positions:
+                yield self._known(body, tuple(other), 0, secrets), other
 
     def _callee(
         self, body: Pass, names: Sequence[str], positional: int, secrets: Mapping[str, Any]
@@ -116,11 +161,15 @@ class BodyCallable(NodeMaker, ABC):
             )
         ports = tuple(sorted(name for name in names if name not in secrets))
         name = options.get("id") or node_name(self.__name__)
-        identity = self._identity(body) + repr((ports, sorted(secrets.items()))).encode()
+        identity = self._identity(body) + repr((ports, [])).encode()
+        identity += self._spelled(sorted(secrets.items())) if secrets else b""
         describe = partial(self._as_flow, name, names, positional, ports, secrets)
-        return Callee(
+        callee = Callee(
             name, identity, ports, describe, self._reader(), options.get("pickle", False) or body.pickles
         )
+        if defaults := plain_defaults(getattr(self, "__wrapped__", None)):
+            callee.respell = partial(self._respell, defaults, positional, secrets)
+        return callee
 
     def _as_flow(
         self,
@@ -152,9 +201,8 @@ def read_port(port: str, outputs: Mapping[str, bytes], codec: Codec) -> Any:
     return codec.decode(outputs[port]) if port in outputs else None
 
 
-def _names_secret(value: Any) -> bool:
-    kind = type(value)
-    return kind is Ref or (kind is dict and len(value) <= _MOST_HEADERS and Ref in map(type, value.values()))
+def _with_secrets(inputs: Mapping[str, Any]) -> dict[str, Any]:
+    return {port: value for port, value in inputs.items() if [*refs_in(value)]}
 
 
 def _listed(items: Iterable[Any]) -> Iterable[Any]:

@@ -7,6 +7,7 @@ from collections.abc import Generator, Iterator
 from typing import Any, NoReturn, get_args, get_origin
 
 from dagy.errors import DagyError
+from dagy.executors.context import current_attempt
 from dagy.values.shapes import fields_of
 
 SCALARS = (type(None), bool, int, float)
@@ -99,6 +100,11 @@ class Ref:
     __hash__ = object.__hash__
 
     def _refuse(self, use: str, fix: str) -> NoReturn:
+        if self._trace is None and (attempt := current_attempt.get()) and attempt.call.work.is_body:
+            raise FlowDefinitionError(
+                f"`{self._source}` only names a secret, so it cannot be {use}. Pass it to a task, which is "
+                "given its value."
+            )
         raise FlowDefinitionError(
             f"`{self._source}` has no value until the flow runs, so it cannot be {use}. {fix} {USE_DURABLE}"
         )

@@ -8,15 +8,18 @@ from __future__ import annotations
 
 import dis
 import inspect
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
+from itertools import combinations, islice
 from types import FunctionType, MethodType
 from typing import Any, Final
 
 from dagy.spec.model import NodeSpec
+from dagy.values.codec import UnstorableValue, pack
 
 POSITIONAL: Final = "positional"
+_MOST_SPELLINGS = 64
 
 
 def _takes_more(function: Any) -> bool:
@@ -75,6 +78,35 @@ def name_arguments(function: Callable[..., Any], count: int, keywords: Collectio
             name += "_"
         named.append(name)
     return named
+
+
+def plain_defaults(function: Any) -> dict[str, Any]:
+    """Those that mean the same whether a call spells them out or not."""
+    with suppress(TypeError):
+        parameters = signature_of(function).parameters.values()
+        return {p.name: p.default for p in parameters if p.default is not p.empty and _can_store(p.default)}
+    return {}
+
+
+def _can_store(value: Any) -> bool:
+    with suppress(UnstorableValue):
+        return bool(pack(value))
+    return False
+
+
+def other_spellings(inputs: Mapping[str, Any], defaults: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    """The inputs of the same call with more of its defaults spelled out, or fewer. The nearest come first."""
+    free = [name for name, default in defaults.items() if _is_same(inputs.get(name, default), default)]
+    changes = (names for size in range(len(free)) for names in combinations(free, size + 1))
+    for names in islice(changes, _MOST_SPELLINGS):
+        kept = {name: value for name, value in inputs.items() if name not in names}
+        yield kept | {name: defaults[name] for name in names if name not in inputs}
+
+
+def _is_same(given: Any, default: Any) -> bool:
+    return given is default or (
+        type(given) is type(default) and _can_store(given) and pack(given) == pack(default)
+    )
 
 
 def wants_names(function: Callable[..., Any], inputs: list[str]) -> bool:

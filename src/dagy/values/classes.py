@@ -7,6 +7,7 @@ import sys
 import types
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from contextvars import ContextVar
 from pathlib import PurePath
 from typing import Any
 
@@ -18,6 +19,9 @@ _homeless: dict[str, tuple[type, ...]] = {}
 # A class sent by another process, and what its name led to in this one at the time.
 _adopted: dict[str, tuple[type, Any]] = {}
 _ask: Callable[[str], type | None] | None = None
+
+body_coroutine: ContextVar[Any] = ContextVar("dagy_body_coroutine", default=None)
+"""That of the async durable body that is running. Its variables count as the caller's own do."""
 
 
 def module_name(name: str) -> str:
@@ -61,6 +65,8 @@ def find(name: str, is_kind: Callable[[type], bool], fits: Callable[[type], bool
     """The class of that name and kind. Among several, `fits` tells those with the stored fields."""
     sys.audit("dagy.find_class", name)  # A result rests on the classes of the values that it was given.
     current = _in_module(name)
+    if current is None and (own := _in_callers(name)) is not None and is_kind(own):
+        return own
     adopted, ask = _adopted, _ask
     if current is None and name not in adopted and "[" not in name and ask and (sent := ask(name)):
         adopted[name] = sent, None
@@ -124,6 +130,31 @@ def _in_module(name: str) -> Any:
     if module == module_name("__main__") and (cls := _attribute(sys.modules.get("__main__"), qualified_name)):
         return cls
     return _attribute(sys.modules.get(module), qualified_name)
+
+
+def _in_callers(name: str) -> type | None:
+    """A function makes its classes anew in each call, and so a durable body in each replay."""
+    module, _, qualified_name = name.partition(":")
+    variable = qualified_name.rpartition(".")[2]
+    for frame in _frames():
+        code = frame.f_code
+        if variable in code.co_varnames or variable in code.co_cellvars or variable in code.co_freevars:
+            cls = frame.f_locals.get(variable)
+            is_namesake = isinstance(cls, type) and cls.__qualname__ == qualified_name
+            if is_namesake and module_of(cls) == module_name(module):
+                return cls
+    return None
+
+
+def _frames() -> Iterator[types.FrameType]:
+    frame: types.FrameType | None = sys._getframe(2)
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+    coroutine = body_coroutine.get()
+    while (frame := getattr(coroutine, "cr_frame", None)) is not None:
+        yield frame
+        coroutine = coroutine.cr_await
 
 
 def _attribute(owner: Any, qualified_name: str) -> Any:

@@ -12,7 +12,7 @@ import heapq
 from collections.abc import Callable, Coroutine, Generator, Iterable
 from contextvars import Context, ContextVar
 from hashlib import blake2b
-from time import monotonic, sleep, time
+from time import time
 from typing import Any, NoReturn
 
 from dagy.engine.machine.messages import Unblocked
@@ -21,17 +21,15 @@ from dagy.engine.runtime.attempts import Attempts
 from dagy.engine.runtime.durable.body import INTERRUPT, Body
 from dagy.engine.runtime.durable.calls import Callee, Result, name_of
 from dagy.engine.runtime.durable.event_loop import BodyLoop, IdleSelector
-from dagy.engine.runtime.durable.passes import Future, Pass, SetAside
-from dagy.engine.runtime.ledger import unlocked
+from dagy.engine.runtime.durable.passes import LONG_SECONDS, Future, Pass, SetAside
 from dagy.engine.runtime.on_loop import OnLoop
 from dagy.engine.runtime.options import Options
 from dagy.executors.context import current_attempt
 from dagy.executors.protocol import Outcome
 from dagy.executors.work import aperform
 from dagy.fingerprints.watching import current_watch
+from dagy.values.classes import body_coroutine
 
-_LONG_SECONDS = 60  # a timer this far off does not keep the run's process: its deadline is journalled
-_MOST_SECONDS_TO_REUSE = 5
 _NEVER = 1e9
 
 
@@ -64,7 +62,6 @@ class AsyncPass(Pass):
         self._timers: dict[str, tuple[asyncio.TimerHandle, Callable[[], object], Context]] = {}
         self._deadlines: dict[str, float] = {}  # of long timers, to be journalled
         self._likely_reused: list[tuple[int, str]] = []  # a heap, in the order of the run before
-        self._waits_for_reuse = True
         self._submitted: set[str] = set()
         self._left_over: dict[bytes, list[int]] = {}  # the numbers of withdrawn calls that take a message
         self._numbered: dict[str, tuple[bytes, int]] = {}
@@ -145,7 +142,7 @@ class AsyncPass(Pass):
             heapq.heappush(self._turns, (marks[mark][0], mark))
         elif (due := marks.get(f"{mark} due", (0, None))[1]) is not None:
             delay = due - time()
-        elif delay >= _LONG_SECONDS:
+        elif delay >= LONG_SECONDS:
             self._deadlines[mark] = time() + delay
         handle = self.loop.plain_call_at(self.loop.time() + delay, self._timer_is_due, mark)
         self._timers[mark] = handle, callback, context
@@ -181,7 +178,7 @@ class AsyncPass(Pass):
                     self._is_closing = True
                     return False
                 self._is_selecting, self.has_timers = True, timeout is not None
-                is_near = self._all_ended is None and timeout is not None and timeout < _LONG_SECONDS
+                is_near = self._all_ended is None and timeout is not None and timeout < LONG_SECONDS
                 if body.open and not is_near and not self.loop.in_threads:
                     body.block(None if timeout is None else time() + timeout)
                 break
@@ -248,25 +245,17 @@ class AsyncPass(Pass):
                     dispatcher.reuse_or_launch(commands[0])
                 else:
                     self.body.ledger.launch(commands)
-                if dispatcher is not None:
-                    self._let_be_reused(future._path, dispatcher.attempts)
+                self._let_be_reused(future._path)
                 return
         self.body.ledger.launch(self._send())
-
-    def _let_be_reused(self, path: str, attempts: Attempts) -> None:
-        """A flow is reused call by call, on other threads. Once any call runs, a race is open again."""
-        deadline = monotonic() + _MOST_SECONDS_TO_REUSE
-        while self._waits_for_reuse and path in self.body.open and not self.is_set_aside:
-            with unlocked(self.body.ledger):
-                sleep(0.0005)
-            self._waits_for_reuse = not attempts.has_begun and monotonic() < deadline
 
     # The pass as a whole.
 
     def _perform(self) -> Outcome:
         if (interrupt := self.body.result_of(INTERRUPT)) is not None:
             self._turns.append((interrupt.order, INTERRUPT))
-        self._main = self._runner.get_loop().create_task(aperform(self._call, self))
+        body_coroutine.set(work := aperform(self._call, self))
+        self._main = self._runner.get_loop().create_task(work)
         return self.loop.run_until_complete(self._main)
 
     def _finish_calls(self, has_failed: bool) -> None:

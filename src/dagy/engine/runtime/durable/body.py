@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import count
 
 from dagy.engine.history import BodyHistory, History
@@ -20,7 +21,7 @@ from dagy.executors.protocol import RunFacts
 INTERRUPT = "\0interrupt"  # among a body's results
 
 
-@dataclass(slots=True)
+@dataclass
 class SharedByBodies:
     """What the bodies of one run share."""
 
@@ -29,6 +30,14 @@ class SharedByBodies:
     history: History
     read_in_detail: Callable[[], History]
     dispatcher: Dispatcher | None  # None in a preview
+
+    @cached_property
+    def recorded(self) -> dict[str, set[str]]:
+        """The calls that were made before this process took the run, by their paths without the digest."""
+        calls: dict[str, set[str]] = {}
+        for path in (*self.history.nodes, *self.effects.reuse.earlier_paths()):
+            calls.setdefault(path.rpartition("[")[0], set()).add(path)
+        return calls
 
 
 class Body:

@@ -31,6 +31,8 @@ class Callee:
     code: Code | None = None  # for a coroutine on the body's loop: what counts as its code
     waits: bool = False
     takes_message: bool = False  # one that is withdrawn leaves its number, and its message, to the next
+    # If it has defaults: the other ways to write a call, which spell out more of them or fewer.
+    respell: Callable[[Any, Mapping[str, Any]], Iterable[tuple[Callee, Mapping[str, Any]]]] | None = None
     block: Block | None = None  # compiled when a call first has to be made
 
 

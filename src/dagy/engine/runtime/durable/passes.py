@@ -7,11 +7,15 @@ waits for runs on this very thread.
 from __future__ import annotations
 
 import threading
+import weakref
 from collections.abc import Generator, Iterable, Mapping
+from contextlib import suppress
+from functools import partial
 from hashlib import blake2b
-from queue import SimpleQueue
-from time import time
-from typing import Any, Generic, NoReturn, TypeVar
+from queue import Empty, SimpleQueue
+from time import monotonic, sleep, time
+from types import CoroutineType
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
 
 from dagy.engine.machine.messages import Called, Notice, Returned, Withdrawn
 from dagy.engine.machine.scopes import Job
@@ -27,10 +31,14 @@ from dagy.engine.runtime.durable.calls import (
     name_of,
 )
 from dagy.engine.runtime.durable.repeatability import calling_line, not_repeatable
+from dagy.engine.runtime.durable.spellings import Spellings
+from dagy.engine.runtime.ledger import unlocked
 from dagy.errors import DagyError
 from dagy.executors.failures import failure_of
+from dagy.executors.local import start_thread
 from dagy.executors.protocol import Call, Done, Failed, Outcome
 from dagy.executors.work import perform, placed
+from dagy.fingerprints.watching import Watch, current_watch
 from dagy.nodes.exceptions import NodeError, PermanentError
 from dagy.store.database import StoreError
 from dagy.store.journal import BodyBegan, BodyMarked, Error
@@ -41,6 +49,13 @@ R = TypeVar("R")
 _DEEPEST = 500
 _MOST_CALLEES = 512
 _MOST_REFUSALS = 100
+_MOST_SECONDS_TO_REUSE = 5
+_POLL_SECONDS = 0.001  # how much longer `done()` waits each time, since each "no" is journalled
+_MOST_POLL_SECONDS = 0.05
+_OF_OTHER_FUTURES = frozenset(
+    {"cancel", "cancelled", "running", "exception", "add_done_callback", "_condition"}
+)
+LONG_SECONDS = 60  # a timer this far off does not keep the run's process: its deadline is journalled
 
 
 class SetAside(BaseException):
@@ -55,10 +70,29 @@ class Future(Generic[R]):
     def __init__(self, body_pass: Pass, path: str, callee: Callee, variables: dict[str, bytes]) -> None:
         self._pass, self._path, self._callee, self._variables = body_pass, path, callee, variables
 
-    def result(self) -> R:
-        """Wait for the call, and give what it returned or raise what it raised."""
+    def result(self, timeout: float | None = None) -> R:
+        """Wait for the call, and give what it returned or raise what it raised.
+
+        After `timeout` seconds this raises TimeoutError, and the call goes on.
+        """
+        if timeout is not None and not self._pass.has_ended(self, timeout):
+            raise TimeoutError(f"{self._callee.name}() has not ended after {timeout} seconds.")
         value: R = self._pass.value_of(self, self._pass.wait(self))
         return value
+
+    def done(self) -> bool:
+        """Whether the call has ended. A replay is given the same answers."""
+        return self._pass.has_ended(self, None)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            if name not in _OF_OTHER_FUTURES:
+                return object.__getattribute__(self, name)
+            raise AttributeError(
+                "A durable call's future has only `result()`, `done()` and `await`. To race or cancel calls, "
+                "make the flow an `async def`, and give them to `asyncio.ensure_future`."
+            )
 
     def __await__(self) -> Generator[Any, None, R]:
         value: R = self._pass.value_of(self, (yield from self._pass.awaiting(self)))
@@ -70,9 +104,11 @@ class Future(Generic[R]):
 
 def _refuse_futures(callee: Callee, inputs: Mapping[str, Any]) -> None:
     for port, value in inputs.items():
-        if Future in map(type, value if type(value) in (list, tuple) else [value]):
-            problem = f"{callee.name}() is given a future as '{port}'. Pass its `.result()`."
-            raise PermanentError(problem) from None
+        kinds = set(map(type, value if type(value) in (list, tuple) else [value]))
+        for kind, fix in (Future, "Pass its `.result()`."), (CoroutineType, "`await` it first."):
+            if kind in kinds:
+                problem = f"{callee.name}() is given a {kind.__name__.lower()} as '{port}'. {fix}"
+                raise PermanentError(problem) from None
 
 
 class Pass(AttemptHost):
@@ -102,6 +138,10 @@ class Pass(AttemptHost):
         self._sleeps_for: str | None = None  # a call's path, or "" for any call
         self._numbers: dict[bytes, int] = {}  # how many equal calls there have been
         self._made: list[str] = []
+        self._waits_for_reuse = True
+        self._is_timing = False  # it wakes on any news, to set its deadline again
+        self._asked: dict[str, int] = {}  # how often the body has asked whether each call has ended
+        self._spellings = Spellings(body, self._made, self._numbers) if body.shared.recorded else None
         self._unmade: set[str] = set()  # recorded calls that this replay has yet to come to
         self._unsent: dict[str, Future[Any]] = {}
         self._unseen: dict[str, Future[Any]] = {}  # whose outcome the body has not been given
@@ -127,6 +167,9 @@ class Pass(AttemptHost):
         self._check()
         try:
             variables, own_digest = encode_arguments(callee, inputs, self._codec)
+            if callee.respell and self._spellings:
+                others = callee.respell(self, inputs)
+                callee, variables, own_digest = self._spellings.choose(callee, variables, own_digest, others)
         except StoreError as error:
             self._stop(error)
         except PermanentError:
@@ -176,6 +219,42 @@ class Pass(AttemptHost):
             self._enqueue(future)
             self._sleep(path)
         return result
+
+    def has_ended(self, future: Future[Any], seconds: float | None) -> bool:
+        """Within so long. Each time that it has not is journalled before the body can act on that."""
+        self._check()
+        body, path = self.body, future._path
+        asked = self._asked[path] = self._asked.get(path, -1) + 1
+        if (mark := f"open {path} {asked}") in body.past.marks:
+            return False
+        if body.shared.dispatcher is None:  # a preview goes no further than a call that must run
+            self.wait(future)
+        if self._was_open(path, mark):
+            self._mark(mark, None)
+            return False
+        if body.result_of(path) is not None:
+            return True
+        seconds = min(asked * _POLL_SECONDS, _MOST_POLL_SECONDS) if seconds is None else seconds
+        if (due := body.past.marks.get(f"{mark} due", (0, None))[1]) is None:
+            due = time() + seconds
+            if seconds >= LONG_SECONDS:
+                self._mark(f"{mark} due", due)
+        self._enqueue(future)
+        self._sleep_until(path, due)
+        if body.result_of(path) is not None:
+            return True
+        self._mark(mark, None)
+        return False
+
+    def _was_open(self, path: str, mark: str) -> bool:
+        """A rerun that has only reused so far is given the answer of the run before."""
+        reuse, dispatcher = self._effects.reuse, self.body.shared.dispatcher
+        if not reuse.is_rerun or reuse.earlier_order(path) is None:
+            return False
+        with self.body.ledger.lock:
+            self.body.ledger.launch(self._send())
+            self._let_be_reused(path)
+        return not (dispatcher and dispatcher.attempts.has_begun) and reuse.was_marked(self.path, mark)
 
     def awaiting(self, future: Future[Any]) -> Generator[Any, None, Result]:
         raise PermanentError("A call can be awaited only in an `async def` flow. Use `.result()`.")
@@ -231,9 +310,14 @@ class Pass(AttemptHost):
                 threading.Event().wait()
             self._unwind()
         if threading.get_ident() != self._thread:
-            raise PermanentError(
-                "A durable flow makes its calls on its own thread. To run several at once, use `.submit()`."
+            problem = PermanentError(
+                "A durable flow makes its calls on its own thread, or a replay could not "
+                "repeat them. To run several at once, use `task.submit(...)` or `task.map(items)`."
             )
+            with self.body.ledger.lock:  # The other thread may keep its exception to itself.
+                self._fatal, self.is_set_aside = self._fatal or failure_of(problem), True
+                self.hear()
+            raise problem
 
     def _stop(self, problem: DagyError) -> NoReturn:
         """For what the body must not catch, since another pass would not meet it."""
@@ -250,8 +334,13 @@ class Pass(AttemptHost):
     # The body's own output, which a replay does not repeat.
 
     def log(self, level: str, message: str) -> None:
-        if not self._unmade and not self.is_set_aside and self.body.shared.dispatcher is not None:
+        if self._unmade or self.is_set_aside or self.body.shared.dispatcher is None:
+            return
+        if self.body.ledger.lock.acquire(timeout=1):
+            self.body.ledger.lock.release()
             super().log(level, message)
+        else:  # An object's finalizer may print at any time, even while this very thread holds the lock.
+            start_thread(partial(super().log, level, message))
 
     def emit(self, value: bytes) -> None:
         mark = f"emit {self.number_of(blake2b(value, digest_size=8).digest())}"
@@ -334,13 +423,44 @@ class Pass(AttemptHost):
         self._wakeups.get()
         self._check()
 
+    def _let_be_reused(self, path: str) -> None:
+        """A flow is reused call by call, on other threads. Once any call runs, a race is open again."""
+        dispatcher, deadline = self.body.shared.dispatcher, monotonic() + _MOST_SECONDS_TO_REUSE
+        while dispatcher and self._waits_for_reuse and path in self.body.open and not self.is_set_aside:
+            with unlocked(self.body.ledger):
+                sleep(0.0005)
+            self._waits_for_reuse = not dispatcher.attempts.has_begun and monotonic() < deadline
+
+    def _sleep_until(self, path: str, due: float) -> None:
+        """Or until that call has ended."""
+        body, had_timers = self.body, self.has_timers
+        while True:
+            with body.ledger.lock:
+                body.ledger.launch(self._send())
+                body.unblock()
+                self._sleeps_for, self._wakeups = None, SimpleQueue()
+                self._is_timing = not body.result_of(path) and (left := due - time()) > 0
+                self.has_timers = self._is_timing or had_timers
+                if not self._is_timing:
+                    return
+                self._sleeps_for = path
+                if left >= LONG_SECONDS:
+                    body.block(due)
+            with suppress(Empty):
+                self._wakeups.get(timeout=min(left, threading.TIMEOUT_MAX))
+            self._check()
+
     def hear(self) -> None:
         """With the lock held, after the body has had a notice."""
         if not self.is_async:
             self.body.arrived.clear()
         if (path := self._sleeps_for) is None:
             return
-        if self.is_set_aside or (self.body.result_of(path) if path else not self.body.open):
+        if (
+            self.is_set_aside
+            or self._is_timing
+            or (self.body.result_of(path) if path else not self.body.open)
+        ):
             self._sleeps_for = None
             self._wakeups.put(None)
         else:
@@ -364,13 +484,16 @@ class Pass(AttemptHost):
             self._unmade = set(self.body.past.calls)
         else:
             self._start_afresh(code)
-        returned = None
+        returned, around = None, Watch()
+        around.body = weakref.ref(self)  # for the threads that the body starts
+        current_watch.set(around)
         try:
             returned = self._ending(self._perform())
         except BaseException:
             if not self.is_set_aside:
                 raise
         finally:
+            around.is_over = True
             self._close()
         with self.body.ledger.lock:
             if self._fatal is not None:
