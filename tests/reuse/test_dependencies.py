@@ -392,6 +392,25 @@ def step(x):
     assert project.preview(run)["each[1]"] == ("run", "prompt.txt changed")
 
 
+def test_a_class_that_only_holds_settings_and_helpers_counts_by_those_that_are_used(project):
+    project.steps(f"""{PRELUDE}
+class Tax:
+    rate, other = 1, 10
+    @staticmethod
+    def fee(): return 100
+    @staticmethod
+    def unused(): return 1000
+def step(x): return Tax.rate + Tax.fee()
+""")
+    run = project.run(FLOW)
+    project.edit("steps.py", "1, 10", "1, 20")
+    project.edit("steps.py", "1000", "2000")
+    assert project.preview(run)["step"] == ("reuse", "nothing changed")
+    project.edit("steps.py", "1, 20", "2, 20")
+    project.edit("steps.py", "return 100", "return 200")
+    assert project.preview(run)["step"] == ("run", "Tax.rate and Tax.fee changed")
+
+
 def test_a_search_counts_by_what_it_finds(project):
     project.steps(f"{PRELUDE}def step(x): return sorted(file.name for file in HERE.glob('*.csv'))")
     run = project.run(FLOW)

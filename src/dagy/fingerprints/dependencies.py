@@ -239,6 +239,10 @@ class DependencyWalk(Walk):
         return reference
 
     def _is_read_by_part(self, value: Any, step: str) -> bool:
+        if type(value) is type and self._is_ours(value) and self._is_plain_member(value, step):
+            self._guard(Guards.contents, vars(value), value)
+            self._origin = self._origin._replace(label=f"{self._origin.label}.{step}")
+            return True
         if not super()._is_read_by_part(value, step):
             return False
         namespace = own_attributes(value)
@@ -249,6 +253,14 @@ class DependencyWalk(Walk):
         else:
             self._origin = self._origin._replace(label=f"{self._origin.label}.{step}")
         return True
+
+    def _is_plain_member(self, cls: type, name: str) -> bool:
+        """A setting or a static method, which is given neither the class nor an instance."""
+        kind = type(vars(cls).get(name, UNSET))
+        if name.startswith("__") or not (kind in SCALARS or kind in (tuple, staticmethod)):
+            return False
+        self._state.note_methods(cls)
+        return (id(cls), name) not in self._state.rebound
 
     def _module(self, module: ModuleType) -> list[Any]:
         entry = super()._module(module)
