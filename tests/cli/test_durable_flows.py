@@ -1,5 +1,7 @@
 """The commands take a durable flow, which has no graph to show before it runs."""
 
+import re
+
 import pytest
 
 from dagy.engine.history import History
@@ -122,3 +124,30 @@ def test_a_deployed_flow_names_its_environment_its_ticks_and_who_runs_it(dagy, p
     assert dagy("runs").lines[1].endswith("night in prod for 2025-05-01T00:00:00+00:00")
     resumed = dagy("resume")
     assert resumed.offered("dagy").startswith("dagy worker") and "another process" not in resumed.err
+
+
+def test_calls_are_shown_as_they_were_made_whichever_begins_first(dagy, project):
+    project.write(
+        "turns.py",
+        """
+        import threading
+        import dagy
+
+        has_begun = threading.Event()
+
+        @dagy.task(concurrency_limit=1)
+        def single(n):
+            has_begun.wait()
+
+        @dagy.task
+        def release():
+            has_begun.set()
+
+        @dagy.durable
+        def turns():
+            for call in [single.submit(1), single.submit(2), release.submit()]:
+                call.result()
+        """,
+    )
+    assert dagy("run", "turns.py").code == 0
+    assert re.findall(r"\w+\(.*?\)", dagy("show").out) == ["single(n=1)", "single(n=2)", "release()"]

@@ -111,9 +111,10 @@ class Report:
 
     def _show_calls(self, most: int) -> None:
         """The latest, since a long run's end is what its reader is after."""
-        history, calls = self._history, call_tree(self.histories)
+        history = self._history
         if not history.detailed:
             history = History(detailed=True).add(self._store.runs.read(self.run))
+        calls = call_tree(path for path in history.mentioned if path in self.histories)
         if len(calls) > most:
             earlier = counted(len(calls) - most, "earlier call")
             self._terminal.say((f"{earlier}: `{self._command('show', '--json')}` lists all", "dim"))

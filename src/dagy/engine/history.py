@@ -103,6 +103,9 @@ class History:
     bodies: dict[str, BodyHistory] = field(default_factory=dict)
     spenders: set[str] = field(default_factory=set)  # addresses of the nodes that have used tokens
     arguments: dict[str, Mapping[str, bytes | None]] = field(default_factory=dict)  # only if detailed
+    mentioned: dict[str, None] = field(
+        default_factory=dict
+    )  # likewise; calls come in the order they were made
     state_reads: dict[str, bytes | None] = field(default_factory=dict)
     state_writes: dict[str, StateWritten] = field(default_factory=dict)
     entries: int = 0
@@ -129,6 +132,8 @@ class History:
                 past = NodeHistory()
                 if path:  # the run's own body is no node
                     self.nodes[path] = past
+                    if self.detailed:
+                        self.mentioned[path] = None
                 if path and self.bodies and (caller := self.bodies.get(path.rpartition("/")[0])):
                     caller.calls.add(path)
             if isinstance(entry, NodeChanged):
@@ -156,7 +161,7 @@ class History:
         elif isinstance(entry, BodyMarked):
             body.marks[entry.mark] = self.entries, entry.due
         elif isinstance(entry, BodyCalled) and self.detailed:
-            self.arguments[entry.call] = entry.arguments
+            self.arguments[entry.call], self.mentioned[entry.call] = entry.arguments, None
         elif isinstance(entry, BodyUnwound):
             body.calls.difference_update(entry.off_course)
             for path in self.nodes.keys() & entry.uncaught:

@@ -254,7 +254,10 @@ class BodyMarked(BodyEntry, kinds="mark"):
 
 
 class BodyCalled(BodyEntry, kinds="called"):
-    """Arguments to show for a flow or a reused call, which have no inputs. A long one is None."""
+    """For showing a flow or a reused call, which have no inputs, or calls that begin out of turn.
+
+    A long argument is None.
+    """
 
     __slots__ = ()
     call: str = _detail(0)

@@ -45,6 +45,7 @@ class Durable(Container):
         self._latest: dict[str, Scope] = {}  # by path
         self._queued: dict[str, Called] = {}
         self._queue: deque[str] = deque()
+        self._unnoted: Called | None = None  # an open call that was made with no other open
         self._told = 0
         self._is_blocked = True
         self._alarm = 0.0
@@ -120,8 +121,17 @@ class Durable(Container):
         scope = self._latest[call.path] = Scope(call.block, call.path, call.variables, self)
         scope.shielded, scope.is_renewed = call.is_clean_up, scope.is_renewed or call.is_renewed
         self._open[scope] = True
-        if self._decisions.is_rerun or call.block.nodes[0].body is not None:
+        node = call.block.nodes[0]
+        if len(self._open) > 1 and node.work is not None and not node.work.is_async:
+            # Threads begin in any order, so the notes keep that of the calls.
+            if self._unnoted is not None:
+                self._note_arguments(self._unnoted)
             self._note_arguments(call)
+            self._unnoted = None
+        elif self._decisions.is_rerun or node.body is not None:
+            self._note_arguments(call)
+        elif len(self._open) == 1:
+            self._unnoted = call
         self._decisions.open(scope)
 
     def _note_arguments(self, call: Called) -> None:
@@ -144,6 +154,8 @@ class Durable(Container):
     def closed(self, scope: Scope) -> None:
         if self._latest.get(scope.prefix) is scope:
             del self._latest[scope.prefix]
+        if self._unnoted is not None and self._unnoted.path == scope.prefix:
+            self._unnoted = None
         self._reused = self._reused and not scope.fresh
         if self._open.pop(scope) and scope.results[0] is not SKIPPED:
             error = scope.failure[1] if scope.failure else None

@@ -165,7 +165,7 @@ class RunViews:
         with self._following(run) as followed:
             history = followed.history
             if len(followed.calls) != len(history.nodes):
-                followed.calls = call_tree(history.nodes)
+                followed.calls = call_tree(path for path in history.mentioned if path in history.nodes)
             page = [
                 Call(
                     **describer.record(path, history.nodes[path]),
