@@ -49,7 +49,7 @@ function Said({ run, turn, onPick }: { run: Run; turn: Turn; onPick: (path: stri
       {turn.arguments !== null && <code>{asText(turn.arguments)}</code>}
       {hasResult && <code className="result">{asText(turn.result)}</code>}
       {state === "completed" && kind === "approval" && <Verdict answer={turn.result} />}
-      {error && <p className="failure-words">{`${error.type}: ${error.message}`}</p>}
+      {error && state !== "running" && <p className="failure-words">{`${error.type}: ${error.message}`}</p>}
     </li>
   );
 }

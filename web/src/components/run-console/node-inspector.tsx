@@ -46,7 +46,7 @@ function Attempts({ history }: { history: Details["history"] }) {
             facts={{
               State: <StateBadge state={attempt.state} />,
               Started: attempt.started_at && formatMoment(attempt.started_at),
-              Took: attempt.started_at && <Duration of={attempt} />,
+              Took: attempt.started_at && attempt.state !== "interrupted" && <Duration of={attempt} />,
             }}
           />
           {attempt.error && <Failure error={attempt.error} />}
