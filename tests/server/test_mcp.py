@@ -105,7 +105,7 @@ async def list_call_wait_and_look_up(client, server):
     assert done["outputs"] == {"result": {"city": "Oslo", "each": 5, "speed": "slow"}}
     for tool, arguments, cause in [
         ("quote", OSLO | {"boxes": 0}, "ZeroDivisionError"),
-        ("quote", OSLO | {"boxes": "many"}, "takes a whole number"),
+        ("quote", OSLO | {"boxes": "many"}, "Parameter 'boxes' takes"),
         ("quota", {}, "Did you mean 'quote'"),
         ("get_run", {"run_id": "none"}, "There is no run"),
     ]:

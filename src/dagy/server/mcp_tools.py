@@ -19,6 +19,7 @@ import dagy
 from dagy.errors import DagyError
 from dagy.runs.deployments.programs import masked
 from dagy.server.access.tokens import Caller
+from dagy.server.errors import Refusal
 from dagy.server.models.runs import RunRequest
 from dagy.server.parts import ServerParts
 from dagy.server.settings import Settings
@@ -64,7 +65,9 @@ class FlowTools:
                 while (result := await run_in_threadpool(self._result, run, deadline)) is None:
                     await listener.wait(_POLL_SECONDS)
         except DagyError as error:
-            return types.CallToolResult(content=[types.TextContent(text=str(error))], is_error=True)
+            # A refusal of arguments repeats each fault with its file, which is of no use to a model.
+            said = error.body.message if isinstance(error, Refusal) and error.body.issues else str(error)
+            return types.CallToolResult(content=[types.TextContent(text=said)], is_error=True)
         return types.CallToolResult(
             content=[types.TextContent(text=json.dumps(result, ensure_ascii=False))],
             structured_content=result,
