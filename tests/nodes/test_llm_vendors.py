@@ -316,6 +316,15 @@ def test_anthropic_gets_no_dangling_reference(http_mock):
     assert (sent.is_valid({"part": {"id": 1}}), sent.is_valid({"part": 1})) == (True, False)
 
 
+def test_anthropic_gets_an_empty_tool_result_as_no_empty_block(http_mock):
+    model = FakeModel(http_mock, "anthropic")
+    model.says(model.reply(calls=OSLO), "Fine.")
+    said = chat(model.config, tools=[WEATHER])["messages_out"]
+    result = {"role": "tool", "tool_call_id": "call-0", "content": ""}
+    chat(model.config, tools=[WEATHER], prompt="", messages=[*said, result])
+    assert model.requests[1]["messages"][-1]["content"][0]["content"] == ""
+
+
 def test_openai_enforces_a_schema_and_an_optional_property_stays_optional(model):
     model.says('{"part": {"id": 1}, "note": null}')
 

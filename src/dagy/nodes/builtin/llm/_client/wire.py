@@ -77,7 +77,7 @@ class Wire(httpx2.AsyncClient):
 
 
 def _with_parts(request: httpx2.Request) -> httpx2.Request:
-    if _PART_MARK.encode() not in request.content:
+    if _PART_MARK.encode() not in request.content and b'"text":""' not in request.content:
         return request
     headers = {name: value for name, value in request.headers.items() if name != "content-length"}
     body = json.loads(request.content, object_hook=_restored)
@@ -85,6 +85,8 @@ def _with_parts(request: httpx2.Request) -> httpx2.Request:
 
 
 def _restored(sent: dict[str, Any]) -> Any:
+    if sent.get("type") == "tool_result" and sent.get("content") == [{"type": "text", "text": ""}]:
+        return sent | {"content": ""}  # Anthropic takes an empty result, but no empty block
     if not str(sent.get("text")).startswith(_PART_MARK):
         return sent
     part = part_behind(sent["text"])
