@@ -47,11 +47,18 @@ def test_pieces_reach_a_handle_by_attempt_and_a_repair_starts_afresh(tmp_path, m
     ]
 
 
-def test_text_reaches_the_terminal_in_lines(tmp_path, model):
-    model.says("One line.\nAnother \x1b[2J")
-    place = Server(tmp_path)
-    place.write("chat.json", flow_text(model))
-    assert "ask | One line.\nask | Another \\x1b[2J\n" in place.dagy("run", "chat.json").stderr
+def test_text_reaches_the_terminal_in_lines_and_the_api_by_attempt(tmp_path, model):
+    model.says(broken_off(model, "Half a"), "One line.\nAnother \x1b[2J")
+    server = Server(tmp_path)
+    server.write("chat.json", flow_text(model))
+
+    shown = server.dagy("run", "chat.json", "--run-id", "chat").stderr
+    with server:
+        emitted = [data for _, kind, data in server.api.events("chat") if kind == "emit"]
+
+    assert "ask | Half a\n" in shown and "ask | One line.\nask | Another \\x1b[2J\n" in shown
+    said = ["".join(data["value"]["text"] for data in emitted if data["attempt"] == n) for n in (1, 2)]
+    assert said == ["Half a", "One line.\nAnother \x1b[2J"]
 
 
 @settings(derandomize=True, max_examples=200, deadline=None)
