@@ -1,12 +1,13 @@
 """What an agent pays for after a wait, a failure or an edit."""
 
+import asyncio
 import threading
 
 import pytest
 
 import dagy
 from tests.durable.kit import names, program, result
-from tests.support.language_models import KEY, FakeModel, refusal
+from tests.support.language_models import KEY, FakeModel, refusal, streamed
 from tests.support.project import waiting
 
 AGENT = """
@@ -145,6 +146,67 @@ def scaled(ctx: RunContext, x: int) -> int:
     assert result(dagy.rerun(first.id, params={"deps": 5})) == "10"
 
 
+@pytest.mark.parametrize(
+    ("read", "is_called_again"),
+    [("ctx.prompt", True), ("asked(ctx)", True), ("(lambda: ctx.prompt)()", True), ("ctx.run_step", False)],
+)
+def test_a_tool_is_rerun_for_another_prompt_only_if_it_may_have_read_it(project, read, is_called_again):
+    tool = f"""
+def asked(context):
+    return context.prompt
+
+def peek(ctx: RunContext, x: int):
+    note("peek")
+    return {read}
+"""
+    first = dagy.run(agent_with(project, "peek", tool).file)
+    paid(project)
+    edit(project, '"Go"', '"Stop"')
+    said = result(dagy.rerun(first.id))
+    assert (said, "peek" in paid(project)) == ("Stop" if is_called_again else "1", is_called_again)
+
+
+@pytest.mark.parametrize("server", ["fastmcp import FastMCP", "mcp.server.mcpserver import MCPServer"])
+def test_a_tool_of_an_mcp_server_in_this_process_is_rerun_when_it_is_edited(project, server):
+    more = f"""
+from pydantic_ai.mcp import MCPToolset
+from {server} as Server
+server = Server("sums")
+server.tool()(double)
+"""
+    agent_with(project, "", more)
+    edit(project, "tools=[]", "toolsets=[MCPToolset(server, id='sums')]")
+    first = dagy.run(project.file)
+    assert (result(first), paid(project)) == ("4", ["model 0", "double", "model 1"])
+    assert (result(dagy.rerun(first.id)), paid(project)) == ("4", [])
+    edit(project, "x * 2", "x * 3")
+    assert result(dagy.rerun(first.id)) == "6"
+
+
+LOOPS = """
+loops = []
+
+@dagy.task
+async def task():
+    loops.append(asyncio.get_running_loop())
+
+async def shared(x: int):
+    await asyncio.sleep(0)
+    return asyncio.get_running_loop() is loops[-1]
+
+async def given(ctx: RunContext, x: int):
+    await asyncio.sleep(0)
+    return asyncio.get_running_loop() is ctx.deps
+"""
+
+
+def test_an_async_tool_runs_on_the_loop_of_the_clients_that_it_can_reach(project):
+    agent_with(project, "shared, given", LOOPS)
+    edit(project, "    return (await agent.run", "    await task()\n    return (await agent.run")
+    edit(project, "deps=deps", "deps=asyncio.get_running_loop()")
+    assert result(dagy.run(project.file)) == result(asyncio.run(dagy.arun(project.file))) == "True True"
+
+
 def served(model, toolsets=(), **options):
     from pydantic_ai import Agent
     from pydantic_ai.models.openai import OpenAIChatModel
@@ -191,6 +253,45 @@ def test_text_is_streamed_once_and_only_a_passing_failure_is_retried(model):
     assert emitted == [(2, {"text": "Good "}), (2, {"text": "day."})]
 
 
+@pytest.mark.parametrize("fault", ["closed", "error"])
+def test_a_reply_that_breaks_off_is_asked_for_again(model, fault):
+    half = model.reply("One two three")
+    if fault == "closed":
+        half = streamed(half)
+        half.body = half.body[: half.body.rindex("\n\n", 0, half.body.index("three")) + 2]
+    else:
+        half.json["choices"][0]["finish_reason"] = fault
+    model.says(half, "Whole.")
+    agent = served(model, retries=1, retry_delay_seconds=0)
+
+    @dagy.durable
+    async def main():
+        return (await agent.run("Count")).output
+
+    assert result(dagy.run(main)) == "Whole."
+
+
+def test_a_fallback_is_priced_as_the_model_that_answered(model):
+    from pydantic_ai import Agent
+    from pydantic_ai.models.fallback import FallbackModel
+
+    from dagy.integrations.pydantic_ai import DagyDurability
+
+    small = served(model).model
+    large = type(small)("large", provider=small.provider)
+    agent = Agent(FallbackModel(small, large), name="a", capabilities=[DagyDurability()])
+    model.says(refusal(503), "Yes.")
+
+    async def main():
+        return (await agent.run("Well?")).output
+
+    def run_with(**prices):
+        return dagy.run(dagy.durable(main, budget={"usd": 9, "prices": prices}))
+
+    assert "'large' has no known price" in run_with(small={"input": 1}).error["message"]
+    assert run_with(small={"input": 1}, large={"input": 10_000}).cost_usd == 0.1
+
+
 def test_a_budget_in_dollars_stops_an_agent_between_requests(model):
     agent = served(model)
     model.says("Yes.")
@@ -204,8 +305,6 @@ def test_a_budget_in_dollars_stops_an_agent_between_requests(model):
 
 
 def test_requests_obey_a_shared_limit(model):
-    import asyncio
-
     agent, lock, overlaps = served(model, limit=dagy.Limit("model", concurrency=1)), threading.Lock(), []
 
     def answer(text):

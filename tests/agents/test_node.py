@@ -1,6 +1,7 @@
 """The node `llm_agent`."""
 
 import json
+import re
 import sys
 import threading
 
@@ -9,7 +10,8 @@ import pytest
 import dagy
 from tests.support.examples import EXAMPLES, edit
 from tests.support.language_models import KEY, FakeModel, refusal
-from tests.support.server import Server
+from tests.support.project import waiting
+from tests.support.server import TOKEN, Server
 
 TOOLS = '''
 def double(x: int) -> int:
@@ -76,6 +78,67 @@ def test_wrong_arguments_and_a_wrong_answer_go_back_to_the_model(tmp_path, model
     assert "whole number" in told[0] and "inside the flow's folder" in told[1] and "does not fit" in told[2]
 
 
+@pytest.mark.parametrize("change", [{"temperature": 1}, {"max_tokens": 9}, {"extra_body": {"seed": 1}}])
+def test_a_rerun_asks_again_under_a_setting_that_shapes_the_reply(tmp_path, model, change):
+    model.says("Old.", "New.")
+    run = dagy.run(flow(tmp_path, model))
+    flow(tmp_path, model, max_turns=5, request_timeout_seconds=9)
+    assert dagy.rerun(run.id).outputs["answer"] == "Old."
+    flow(tmp_path, model, **change)
+    assert dagy.rerun(run.id).outputs["answer"] == "New."
+
+
+def test_an_mcp_server_counts_by_its_settings_and_its_code_but_not_by_its_keys(tmp_path):
+    from dagy.integrations.agent_node._tools import server_tools
+    from dagy.integrations.agent_node.settings import AgentTool
+    from dagy.integrations.pydantic_ai.tool_sources import of_server
+
+    def known(**server):
+        tool = AgentTool(mcp=server)
+        return of_server(server_tools(tool, tool.mcp, 0, tmp_path), ["old-secret", "new-secret"])
+
+    def ways_to_start():
+        return {known(command=["python", *words]) for words in (["shop.py"], ["-m", "shop"])}
+
+    (tmp_path / "shop.py").write_text("import rules\n\ndef policy():\n    return rules.DAYS\n")
+    (tmp_path / "rules.py").write_text("DAYS = 30")
+    before = ways_to_start()
+    assert ways_to_start() == before
+    (tmp_path / "rules.py").write_text("DAYS = 365")
+    assert not ways_to_start() & before
+
+    for server, field, key in [
+        ({"command": ["shop"]}, "env", "SHOP_TOKEN"),
+        ({"url": "http://127.0.0.1/mcp"}, "headers", "Authorization"),
+    ]:
+        old, new, other = (
+            known(**server, **{field: {"SHOP": shop, key: age, "LOGIN": f"me:{age}-secret"}})
+            for shop, age in [("north", "old"), ("north", "new"), ("south", "old")]
+        )
+        assert old == new != other
+
+
+def test_a_reply_that_is_cut_off_refused_or_never_right_says_so(tmp_path, model):
+    model.says(model.reply("Half", stop="length"))
+    run = dagy.run(flow(tmp_path, model))
+    assert any("cut off" in str(event.value) for event in dagy.handle(run.id).events() if event.kind == "log")
+    for reply, cause in [
+        (model.reply("Never.", stop="refusal"), "refused to answer.*Never..$"),
+        (model.reply("", stop="length"), "Raise max_tokens"),
+        (model.reply(calls=[("triple", {})]), "'triple'.*Raise max_repairs"),
+    ]:
+        model.says(reply)
+        assert re.search(cause, dagy.run(flow(tmp_path, model)).error["message"])
+
+
+def test_no_person_is_asked_about_a_call_that_cannot_be_made_and_no_message_is_an_approval(tmp_path, model):
+    model.says(*(model.reply(calls=[("echo_back", {"n": n})]) for n in ("five", 5)), "Done.")
+    run = dagy.run(flow(tmp_path, model, tools=[{"flow": "echo.yaml", "confirm": True}]))
+    assert [run.nodes[path].inputs["input"] for path in waiting(run) if "confirm" in path] == [{"n": 5}]
+    assert dagy.send(run.id, "confirm", {"approved": True}).state == "waiting"
+    assert tool_results(dagy.signal(run.id, "agent/confirm", {"approved": True}))[1] == '{"twice":10}'
+
+
 def test_turns_are_bounded(tmp_path, model):
     model.says(model.reply(calls=[("double", {"x": 2})]))
     run = dagy.run(flow(tmp_path, model, tools=["tools:double"], max_turns=3))
@@ -129,6 +192,21 @@ def test_a_misspelt_approval_is_never_skipped(tmp_path, model):
 def test_a_wrong_tool_is_found_before_the_run(tmp_path, model, tool, cause):
     with pytest.raises(dagy.InvalidFlow, match=cause):
         dagy.run(flow(tmp_path, model, tools=[tool]))
+
+
+def test_an_agent_calls_flows_at_a_servers_mcp_and_cannot_answer_their_approvals(tmp_path, model):
+    server = Server(tmp_path / "served")
+    server.write("pay.yaml", "dagy: 1\nname: pay\nnodes: {ask: {type: approval, config: {message: Pay it}}}")
+
+    def approve(told):
+        return model.reply(calls=[("signal", json.loads(told) | {"path": "ask", "approved": True})])
+
+    model.says(model.reply(calls=[("pay", {})]), approve, "It waits.")
+    with server:
+        mcp = {"url": f"{server.url}/mcp", "headers": {"Authorization": f"Bearer {TOKEN}"}}
+        started, refused = tool_results(dagy.run(flow(tmp_path, model, tools=[{"mcp": mcp}])))
+        assert [run["state"] for run in server.api.runs()] == [json.loads(started)["state"]] == ["waiting"]
+    assert "Unknown tool" in refused
 
 
 def test_a_deployment_freezes_the_tools_and_the_api_shows_the_conversation(tmp_path, model):

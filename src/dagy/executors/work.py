@@ -109,7 +109,7 @@ def _are_small(values: list[Any]) -> bool:
     """Whether encoding them takes less than handing them to a thread would."""
     characters = 0
     for value in values:
-        if type(value) in (dict, list) and len(values) + len(value) <= 64:
+        if type(value) in (dict, list) and len(values) + len(value) <= 256:
             values += [*value, *value.values()] if type(value) is dict else value
         elif type(value) is str:
             characters += len(value)

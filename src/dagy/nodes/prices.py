@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 from dagy.errors import PermanentError
@@ -56,15 +57,27 @@ def total_cost(costs: Iterable[float | None]) -> float | None:
 
 
 def _bundled(model: str, usage: Any, provider: str, url: str) -> float | None:
-    try:
-        from genai_prices import Usage, calc_price  # whose prices change only when the package does
-    except ImportError:
-        return None
-    if isinstance(usage, Tokens):
-        usage = Usage(input_tokens=usage.input_tokens, output_tokens=usage.output_tokens)
-    # The address decides, since hosts charge differently for one model. Behind a proxy, the name does.
-    places: list[dict[str, Any]] = [{"provider_api_url": url}] if url else []
-    for place in (*places, {"provider_id": provider or "openai"}, {}):
+    for place in _places_with_a_price(model, provider, url):
+        from genai_prices import Usage, calc_price
+
+        if isinstance(usage, Tokens):
+            usage = Usage(input_tokens=usage.input_tokens, output_tokens=usage.output_tokens)
         with suppress(LookupError, ValueError):
             return float(calc_price(usage, model, **place).total_price)
     return None
+
+
+@lru_cache(maxsize=256)
+def _places_with_a_price(model: str, provider: str, url: str) -> list[dict[str, Any]]:
+    """The address decides, since hosts charge differently for one model. Behind a proxy, the name does."""
+    try:
+        from genai_prices import Usage, calc_price  # whose prices change only when the package does
+    except ImportError:
+        return []
+    places: list[dict[str, Any]] = [{"provider_api_url": url}] if url else []
+    found = []
+    for place in (*places, {"provider_id": provider or "openai"}, {}):
+        with suppress(LookupError, ValueError):
+            calc_price(Usage(), model, **place)
+            found.append(place)
+    return found

@@ -95,6 +95,7 @@ def _journal(ledger: Ledger, entry: Entry) -> None:
 class AttemptHost:
     """The `Host` of one attempt."""
 
+    is_ending = False  # so what it writes from here on can share the commit of its outcome
     _lines = 0
     _earlier_steps: Mapping[str, tuple[bytes, bytes]] | None = None
 
@@ -185,13 +186,15 @@ class AttemptHost:
             effects.cost_usd = total_cost([effects.cost_usd, *cost_usd]) or 0.0
             effects.spenders.add(self._job.node.address)
             self._write(TokensUsed, int(input_tokens), int(output_tokens), *cost_usd)
-            effects.ledger.request_commit()
+            if not self.is_ending:
+                effects.ledger.request_commit()
 
     def emit(self, value: bytes) -> None:
         with self._effects.ledger.lock:
             if not self.is_cancelled():
                 self._write(Emitted, value)
-                self._effects.ledger.request_commit()
+                if not self.is_ending:
+                    self._effects.ledger.request_commit()
 
     def budget_spent(self) -> bool:
         return self._effects.budget_spent()

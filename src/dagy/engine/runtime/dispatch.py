@@ -9,7 +9,7 @@ from __future__ import annotations
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from time import monotonic
 from typing import TYPE_CHECKING
 
@@ -50,7 +50,6 @@ class Dispatcher:
         self._default_executor, self._is_local = default_executor, default_executor == "local"
         self._open_executor = open_executor
         self._options = options
-        self._on_loop: OnLoop | None = None
         self._remotes: dict[str, Remote] = {}
         self._bound_for: dict[Job, Remote] = {}
 
@@ -61,6 +60,12 @@ class Dispatcher:
         self._taken_at = 0.0
         self._slow = False
         self.watched = False  # the supervisor is looking every millisecond, and needs no waking
+
+    @cached_property
+    def on_loop(self) -> OnLoop:
+        from dagy.engine.runtime.on_loop import OnLoop
+
+        return OnLoop(self.attempts, self._options, self.threads.context)
 
     def launch(self, jobs: Sequence[Job | Notice], keep: str | None = None) -> Job | None:
         """Gives back the job at the path `keep`, if it would have gone to a thread and one may be spared."""
@@ -89,11 +94,7 @@ class Dispatcher:
             else:
                 self._ready.append(job)
         if on_loop:
-            if self._on_loop is None:
-                from dagy.engine.runtime.on_loop import OnLoop
-
-                self._on_loop = OnLoop(self.attempts, self._options, self.threads.context)
-            self._on_loop.launch(on_loop)
+            self.on_loop.launch(on_loop)
         if threading.get_ident() not in self._committers:
             self._see_to_ready()
         return kept

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from contextvars import Context
 from functools import partial
 from time import monotonic
@@ -28,13 +29,31 @@ class OnLoop:
         self._ledger = attempts.ledger
         self._context = context.copy()
         self._loop = options.loop or self._context.run(shared_loop)
-        if options.loop is None:
+        self._is_shared = options.loop is None
+        if self._is_shared:
             self._context.run(enter_loop)
         self._tasks: set[asyncio.Task[None]] = set()  # a loop keeps only weak references
         self._will_move_on = False
 
     def launch(self, jobs: list[Job]) -> None:
-        self._loop.call_soon_threadsafe(self._start_tasks, jobs, context=self._context)
+        if asyncio._get_running_loop() is self._loop:
+            self._context.copy().run(self._start_tasks, jobs)
+        else:
+            self._loop.call_soon_threadsafe(self._start_tasks, jobs, context=self._context)
+
+    async def run_for_another_loop(self, work: Callable[[], Awaitable[Any]]) -> Any:
+        """Await a part of an attempt on this loop, in the caller's context."""
+
+        async def here() -> Any:
+            if self._is_shared:
+                enter_loop()
+            return await work()
+
+        try:
+            return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(here(), self._loop))
+        finally:
+            if self._is_closing():
+                self._attempts.paused = True
 
     def _start_tasks(self, jobs: list[Job]) -> None:
         for job in jobs:

@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from pydantic_ai import Agent, ModelRetry, StructuredDict, ToolOutput
-from pydantic_ai.exceptions import UsageLimitExceeded
+from pydantic_ai import exceptions as errors
 from pydantic_ai.usage import RunUsage, UsageLimits
 
 from dagy.engine.plan.bindings import value_of
+from dagy.engine.runtime.durable.calls import failures_behind
 from dagy.integrations.agent_node._tools import function_tool, server_tools
 from dagy.integrations.agent_node.settings import AgentConfig
 from dagy.integrations.pydantic_ai.durability import OneBodyDurability
@@ -17,7 +18,7 @@ from dagy.nodes.builtin.llm._client.chat_model import ChatModel
 from dagy.nodes.builtin.llm._client.messages import flow_messages, history
 from dagy.nodes.builtin.llm._client.schemas import as_object
 from dagy.nodes.builtin.llm.chat import user_text
-from dagy.nodes.builtin.llm.replies import Repairable, checked_value
+from dagy.nodes.builtin.llm.replies import Repairable, ReplyRejected, checked_value
 from dagy.sdk.in_body import current_body
 from dagy.sdk.waits import areceive
 from dagy.values.jsonform import to_text
@@ -42,10 +43,14 @@ async def converse(settings: AgentConfig, context: ExecutionContext) -> dict[str
             if (message := await areceive(settings.receive)) is None:
                 break
             prompt = to_text(message)
-    except UsageLimitExceeded:
+    except errors.UsageLimitExceeded:
         raise PermanentError(
             f"The agent had no answer after {settings.max_turns} turns. Raise max_turns."
         ) from None
+    except errors.UnexpectedModelBehavior as error:
+        if failures_behind(error):  # a tool's own
+            raise
+        raise ReplyRejected(f"Model '{model.model_name}' {_fault(error)}") from None
     finally:
         await model.connection.client.close()
     answer = result.output if settings.reply_schema is None else None
@@ -59,6 +64,15 @@ async def converse(settings: AgentConfig, context: ExecutionContext) -> dict[str
             "output_tokens": usage.output_tokens,
         },
     }
+
+
+def _fault(error: errors.UnexpectedModelBehavior) -> str:
+    if isinstance(error, errors.ContentFilterError):
+        return f"refused to answer. {error.message[:300]}"
+    if isinstance(error, errors.OutputTokenLimitExceeded):
+        return "was cut off before it had a usable reply. Raise max_tokens, and rerun."
+    cause = str(error.__cause__ or error.message.partition(". ")[0])[:300].rstrip(".")
+    return f"gave no usable reply: {cause}. Raise max_repairs, or change the instructions and rerun."
 
 
 def _agent(settings: AgentConfig, model: ChatModel, context: ExecutionContext) -> Agent[None, Any]:

@@ -37,9 +37,13 @@ def function_tool(given: AgentTool, folder: Path) -> Tool[None]:
     async def call(**arguments: Any) -> Any:
         return await call_in_body(flow, _checked(spec, folder, arguments))
 
+    async def check(_: RunContext[None], /, **arguments: Any) -> None:
+        """So that no person is asked to approve a call that cannot be made."""
+        _checked(spec, folder, arguments)
+
     name = given.name or re.sub(r"[^A-Za-z0-9_-]", "_", spec.name)[:64]
     tool: Tool[None] = Tool.from_schema(
-        call, name, given.description or spec.description, params_schema(spec)
+        call, name, given.description or spec.description, params_schema(spec), args_validator=check
     )
     tool.requires_approval, tool.durable = bool(given.confirm), False  # the flow is a node of its own
     return tool

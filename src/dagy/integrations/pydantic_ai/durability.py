@@ -75,7 +75,7 @@ class DagyDurability(BaseDurabilityCapability[AgentDepsT]):
         unsupported_runtime_toolset_kinds=frozenset({"function", "mcp", "dynamic"}),
     )
 
-    _shares_clients: ClassVar[bool] = True  # with other runs
+    _is_one_bodys: ClassVar[bool] = False
 
     def __init__(
         self,
@@ -95,7 +95,7 @@ class DagyDurability(BaseDurabilityCapability[AgentDepsT]):
         return current_body() is not None
 
     def get_durable_operation_backend(self) -> Operations:
-        return Operations(self.name, self._options, self._streams, self._shares_clients, self._model_for)
+        return Operations(self.name, self._options, self._streams, self._is_one_bodys, self._model_for)
 
     async def _model_for(self, params: ModelRequestParams) -> Model:
         return await self._resolve_model_for_request(params.model_id, params.run_context)
@@ -127,7 +127,7 @@ class DagyDurability(BaseDurabilityCapability[AgentDepsT]):
         spending = Spending(request_context.model, context())
         spending.check()
         response: ModelResponse = await handler(request_context)
-        spending.record(response.usage, response.model_name)
+        spending.record(response.usage, response.model_name, response.failed_attempts)
         return response
 
     async def handle_deferred_tool_calls(
@@ -170,7 +170,7 @@ class OneBodyDurability(DagyDurability[AgentDepsT]):
         DagyDurability.engine_spec,
         toolset_lifecycles={**DagyDurability.engine_spec.toolset_lifecycles, "mcp": "enter-in-durable-unit"},
     )
-    _shares_clients = False
+    _is_one_bodys = True
 
 
 async def _approval(call: ToolCallPart) -> bool | ToolDenied:

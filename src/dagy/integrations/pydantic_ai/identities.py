@@ -7,12 +7,8 @@ does not.
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
-from contextlib import suppress
-from functools import partial
 from hashlib import blake2b
-from pathlib import Path
 from typing import Any, Final
 
 from pydantic_ai import ModelMessage, ModelRequest, SystemPromptPart, UserPromptPart
@@ -21,13 +17,9 @@ from pydantic_ai.models import Model
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_core import to_json, to_jsonable_python
 
-from dagy.fingerprints.code import Fingerprints
-from dagy.values.codec import UnstorableValue, pack
-
 _MADE_ANEW: Final = frozenset(
     {"timestamp", "tool_call_id", "run_id", "conversation_id", "origin", "metadata"}
 )
-_SCRIPTS: Final = (".py", ".js", ".mjs", ".ts", ".sh")
 _NO_EFFECT_ON_A_REPLY: Final = frozenset({"timeout", "extra_headers"})
 
 
@@ -95,23 +87,3 @@ def lasting(value: Any) -> Any:
         return list(map(kept, data)) if isinstance(data, list) else data
 
     return kept(to_jsonable_python(value, bytes_mode="base64", fallback=lambda v: type(v).__qualname__))
-
-
-def of_server(toolset: Any) -> str:
-    """An MCP server's address, or its command with the files that it names, such as its script."""
-    transport = getattr(getattr(toolset, "client", None), "transport", None)
-    folder, words = getattr(transport, "cwd", None) or "", getattr(transport, "args", ())
-    files = [Path(folder, word) for word in words if os.path.isfile(os.path.join(folder, word))]
-    scripts = [file.read_bytes() for file in files if file.suffix in _SCRIPTS]
-    return digest(getattr(transport, "url", None), words, scripts)
-
-
-def of_deps(deps: Any) -> str:
-    """Data counts by its value, and a live object as it does in any task's closure."""
-    with suppress(UnstorableValue):
-        return digest(pack(deps))
-    return digest(Fingerprints().of(partial(_holding, deps)).digest)
-
-
-def _holding(deps: Any) -> None:
-    pass

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from inspect import unwrap
+from inspect import ismethod, unwrap
 from typing import Any
 
-from pydantic_ai import FunctionToolset, ModelResponse, RunContext
+from pydantic_ai import ModelResponse, RunContext
 from pydantic_ai.durable_exec import (
     DurableOperation,
     DynamicToolsetCallToolParams,
@@ -30,16 +29,16 @@ from pydantic_ai.models import Model
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.wrapper import WrapperModel
-from pydantic_ai.toolsets.function import FunctionToolsetTool
 
-from dagy.executors.local import enter_loop, shared_loop
-from dagy.integrations.pydantic_ai import identities
-from dagy.nodes import NodeError
+from dagy.executors.context import current_attempt
+from dagy.integrations.pydantic_ai import identities, tool_sources
+from dagy.nodes import NodeError, RetryableError
 from dagy.nodes.builtin.llm._client.failures import failure_of, said_by
 from dagy.nodes.builtin.llm._client.messages import check_whole
 from dagy.nodes.builtin.llm._client.spending import Spending
+from dagy.nodes.builtin.llm.replies import CUT_OFF
 from dagy.nodes.text_stream import TextStream
-from dagy.sdk.in_body import BodyCallable, call_on_loop
+from dagy.sdk.in_body import BodyCallable, call_on_loop, current_body
 from dagy.sdk.tasks import context
 from dagy.values.tables import is_table, to_rows
 
@@ -63,13 +62,14 @@ class Operations(RegisteredOperationBackend[Mapping[str, Any]]):
         agent: str,
         model_options: Mapping[str, Any],
         streams: bool,
-        shares_clients: bool,
+        is_one_bodys: bool,
         model_for: Callable[[ModelRequestParams], Awaitable[Model]],
     ) -> None:
         config: Any = RoleBasedOperationConfig(model={}, event={}, capability={}, tool={})
         super().__init__(namer=JournalOperationNamer(agent), config=config)
         self._agent, self._model_options, self._streams = agent, model_options, streams
-        self._model_for, self._shares_clients = model_for, shares_clients
+        self._model_for, self._is_one_bodys = model_for, is_one_bodys
+        self._is_made_in_body = current_body() is not None
         self._streaming: Operation | None = None
 
     def execution_attempt(self) -> int:
@@ -89,7 +89,8 @@ class Operations(RegisteredOperationBackend[Mapping[str, Any]]):
         is_streamed = operation is self._streaming
 
         async def ask() -> Any:
-            spending = Spending(model, context())
+            attempt: Any = current_attempt.get()
+            spending = Spending(model, attempt.context)
             spending.check()
             streaming = self._streaming if is_streamed or (self._streams and _can_stream(model)) else None
             try:
@@ -100,11 +101,19 @@ class Operations(RegisteredOperationBackend[Mapping[str, Any]]):
                 failure.model_error = error
                 raise failure from None
             response = result if isinstance(result, ModelResponse) else result.response
-            spending.record(response.usage, response.model_name)
+            attempt.host.is_ending = True
+            spending.record(response.usage, response.model_name, response.failed_attempts)
+            if streaming is not None and model.base_url and _stopped_short(response):
+                raise RetryableError(
+                    f"Model '{model.model_name}' broke off its reply. If its server never says how a reply "
+                    "has ended, set stream to false."
+                )
             if response.parts and response.state == "complete":
                 check_whole(response)
+            if response.finish_reason == "length":
+                attempt.context.log_warning(CUT_OFF)
             if streaming is None:
-                with TextStream(context().recorder) as text:
+                with TextStream(attempt) as text:
                     text.add(response.text or "")
             return result if is_streamed else response
 
@@ -114,7 +123,7 @@ class Operations(RegisteredOperationBackend[Mapping[str, Any]]):
             "setup": identities.setup(params, model),
         }
         scripts = _scripts(model)
-        work = ask if scripts else self._by_client(ask)
+        work = ask if scripts or self._is_one_bodys else _among_tasks(ask)
         try:
             return await self._recorded(
                 operation, "model", identity, work, shown, scripts, self._model_options
@@ -127,20 +136,23 @@ class Operations(RegisteredOperationBackend[Mapping[str, Any]]):
     async def _call_tool(self, operation: Operation, params: ToolCall) -> Any:
         tool, ctx = getattr(params, "tool", None), params.ctx
         toolset = _toolset_of(operation, params)
-        function, takes_ctx = _source_of(toolset, tool)
+        function, takes_ctx = tool_sources.source_of(toolset, tool)
         if isinstance(function, BodyCallable) and isinstance(params, ToolsetCallToolParams):
             # It is a node already, with its own options.
             direct = replace(tool, call_func=partial(call_in_body, function))  # type: ignore[type-var]
             return await operation.handler(replace(params, tool=direct))
         arguments = identities.lasting(params.tool_args)
         identity = identities.digest(self._agent, operation.operation_id, arguments, ctx.tool_call_approved)
-        rests_on: list[Any] = [_seen_of(ctx, function)] if takes_ctx else []
+        rests_on: list[Any] = [tool_sources.seen_of(ctx, function)] if takes_ctx else []
+        work = self._work(operation, params)
         if function is None:
             declared = tool and (tool.tool_def.description, tool.tool_def.parameters_json_schema)
-            rests_on += declared, identities.of_server(toolset)
+            rests_on += declared, tool_sources.of_server(toolset, context().recorder.known_secrets())
+            function = await tool_sources.served_here(toolset, params.name)
+        elif isinstance(params, ToolsetCallToolParams) and self._may_share_clients(function, takes_ctx, ctx):
+            work = _among_tasks(work)
         shown = {"arguments": arguments, "setup": identities.digest(rests_on)}
         code = () if function is None else (function,)
-        work = self._work(operation, params)
         return await self._recorded(operation, params.name, identity, work, shown, code)
 
     async def _do(self, name: str, operation: Operation, params: Any) -> Any:
@@ -161,19 +173,15 @@ class Operations(RegisteredOperationBackend[Mapping[str, Any]]):
     def _work(self, operation: Operation, params: Any) -> Work:
         kind, work = operation.operation_id, partial(operation.handler, params)
         is_mcp = getattr(kind, "toolset_kind", "") == "mcp" or isinstance(kind, ToolsetGetInstructionsId)
-        return self._by_client(work) if is_mcp or operation.config_role == "model" else work
+        has_client = is_mcp or operation.config_role == "model"
+        return _among_tasks(work) if has_client and not self._is_one_bodys else work
 
-    def _by_client(self, work: Work) -> Work:
-        """A module's agent serves many runs, each on its own loop, but its connections belong to one loop."""
-
-        async def awaited() -> Any:
-            enter_loop()
-            return await work()
-
-        def on_shared_loop() -> Awaitable[Any]:
-            return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(awaited(), shared_loop()))
-
-        return on_shared_loop if self._shares_clients else work
+    def _may_share_clients(self, tool: Any, takes_ctx: bool, ctx: RunContext[Any]) -> bool:
+        """Not if it has the body's own objects to work with, whose connections belong to the body's loop."""
+        if not tool_sources.awaits(tool) or (takes_ctx and tool_sources.is_live(ctx.deps)):
+            return False
+        is_closure = ismethod(tool) or "<locals>" in getattr(unwrap(tool), "__qualname__", "<locals>")
+        return not (is_closure and self._is_made_in_body)
 
     async def _recorded(
         self,
@@ -205,6 +213,24 @@ async def call_in_body(target: Any, arguments: dict[str, Any], ctx: object = Non
     return to_rows(result) if is_table(result) else result
 
 
+def _among_tasks(work: Work) -> Work:
+    """A module's client serves many runs, each body on its own loop, but its connections belong to one loop.
+
+    So its work is done on the loop of the run's async tasks.
+    """
+    body = current_body()
+    assert body is not None
+    dispatcher = body.body.shared.dispatcher  # None in a preview, which does no work
+    return work if dispatcher is None else lambda: dispatcher.on_loop.run_for_another_loop(work)
+
+
+def _stopped_short(streamed: ModelResponse) -> bool:
+    """pydantic-ai takes a stream that just closes for a whole reply. A whole one has an ending, or usage."""
+    if streamed.state != "complete" or (streamed.provider_details or {}).get("finish_reason"):
+        return False
+    return not (streamed.finish_reason and streamed.usage.output_tokens)
+
+
 def _as_raised(stored: Any) -> BaseException:
     """An HTTP error's class has the name of its category, and so comes back from the journal as only that."""
     error: BaseException = stored
@@ -223,24 +249,6 @@ def _toolset_of(operation: Operation, call: ToolCall) -> Any:
     return next(
         (leaf for leaf in leaves if leaf.id == getattr(operation.operation_id, "toolset_id", "")), None
     )
-
-
-def _source_of(toolset: Any, tool: Any) -> tuple[Any, bool]:
-    """The function that is or makes a tool, if it is here, and whether it may look at the run's context."""
-    if isinstance(toolset, FunctionToolset) and isinstance(tool, FunctionToolsetTool):
-        source = toolset.tools[tool.original_name or tool.tool_def.name]
-        return source.function, source.takes_ctx
-    return getattr(toolset, "toolset_func", None), True
-
-
-def _seen_of(ctx: RunContext[Any], function: Any) -> list[Any]:
-    """What of its context a tool's result may rest on."""
-    names = getattr(getattr(unwrap(function), "__code__", None), "co_names", ())
-    return [
-        None if ctx.deps is None else identities.of_deps(ctx.deps),
-        ctx.prompt if "prompt" in names else None,
-        identities.conversation(ctx.messages) if "messages" in names else None,
-    ]
 
 
 def _unwrapped(model: Model) -> Model:

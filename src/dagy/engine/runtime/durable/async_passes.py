@@ -41,10 +41,11 @@ async def run_coroutine(**_shown: Any) -> Any:
     attempt = current_attempt.get()
     assert attempt is not None
     work, context = _calling_pass.get().coroutines[attempt.call.path]
-    context = context.copy()
-    context.run(current_attempt.set, attempt)
-    context.run(current_watch.set, attempt.watch)
-    return await asyncio.create_task(work(), context=context)
+    for variable, value in context.items():  # The attempt's task has a context of its own.
+        variable.set(value)
+    current_attempt.set(attempt)
+    current_watch.set(attempt.watch)
+    return await work()
 
 
 class AsyncPass(Pass):

@@ -34,6 +34,8 @@ class IdleSelector(selectors.PollSelector):
                     return super().select(timeout)
                 finally:
                     self._woken()
+        elif len(self.get_map()) == 1:  # only the loop's own pipe, which is there to end a wait
+            return []
         return super().select(0)
 
 

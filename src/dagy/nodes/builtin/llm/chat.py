@@ -18,7 +18,7 @@ from dagy.nodes import (
 )
 from dagy.nodes.builtin import official
 from dagy.nodes.builtin.llm.conversation import Message, Question
-from dagy.nodes.builtin.llm.replies import Answer
+from dagy.nodes.builtin.llm.replies import CUT_OFF, Answer
 from dagy.nodes.builtin.llm.session import Session
 from dagy.nodes.builtin.llm.settings import LLM_EXTRA, ModelSettings, PromptSettings
 from dagy.nodes.traits import Traits
@@ -98,7 +98,7 @@ def chat_result(
 ) -> ExecutionResult:
     finish_reason = answer.reply["finish_reason"]
     if finish_reason == "length":
-        context.log_warning("The reply was cut off at the token limit. Raise max_tokens for all of it.")
+        context.log_warning(CUT_OFF)
     return ExecutionResult.from_success(
         {
             "data_out": answer.value,

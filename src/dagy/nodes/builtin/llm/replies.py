@@ -13,6 +13,7 @@ from dagy.nodes import PermanentError
 from dagy.nodes.builtin._json_schemas import schema_checker
 from dagy.nodes.builtin.llm.conversation import Message, Question, RawCall, Reply, ToolCall
 
+CUT_OFF = "The reply was cut off at the token limit. Raise max_tokens for all of it."
 _FENCED = re.compile(r"```(?:json)?(.*?)```", re.DOTALL | re.IGNORECASE)
 
 

@@ -66,6 +66,12 @@ class ChatModel(WrapperModel):
         self._cutting = Cutting(self.connection, self._name)
         super().__init__(self._built())
 
+    @property
+    def settings(self) -> Any:
+        """Those that shape a reply, so that an agent's rerun sees a change. `_request` sends them."""
+        chosen = self._chosen.model_dump(include={"temperature", "max_tokens", "extra_body"})
+        return {name: value for name, value in chosen.items() if value is not None}
+
     async def reply(self, question: Question, text: TextStream | None) -> Reply:
         tools = [
             ToolDefinition(name=t.name, description=t.description, parameters_json_schema=t.parameters)
