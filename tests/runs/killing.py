@@ -109,10 +109,19 @@ def kill_at_random(address, folder, seconds, seed=0):
 
 
 def finish():
-    deadline = time.monotonic() + 120
+    store, before, deadline = open_store(), 0, 0.0
     with dagy.Worker(order, ticking):
-        while open_store().runs.count_unfinished():
-            assert time.monotonic() < deadline
+        while left := store.runs.count_unfinished():
+            if left != before:
+                before, deadline = (
+                    left,
+                    time.monotonic() + 20,
+                )  # A place that waited out a lease would take 30.
+            assert time.monotonic() < deadline, (
+                [run for run in store.runs.every() if not run.state.ended],
+                store.database.query("SELECT *, held_until - {now} FROM limit_holders"),
+                store.database.query("SELECT * FROM limit_waiters"),
+            )
             answer_approvals()
             time.sleep(0.1)
 

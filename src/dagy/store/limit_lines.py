@@ -61,13 +61,10 @@ class _Holder(NamedTuple):
     seconds: float | None
 
     def has_lapsed(self, run: RunRow | None) -> bool:
+        """`run` is None if it is gone."""
         if self.seconds_left is not None:
-            return self.seconds_left <= 0 or (self.token is None and _is_gone(run))
-        return _is_gone(run) or (self.token is not None and run is not None and run.token != self.token)
-
-
-def _is_gone(run: RunRow | None) -> bool:
-    return run is None or run.state.ended or (run.owner is not None and not run.has_live_owner)
+            return self.seconds_left <= 0 or (self.token is None and run is None)
+        return run is None or (self.token is not None and run.token != self.token)
 
 
 class Lines:
@@ -84,7 +81,7 @@ class Lines:
     def serve(self, pools: Iterable[str]) -> None:
         while turns := self._next_in_line(pools):
             runs = self._runs({run for run, _ in turns})
-            if gone := {run for run, _ in turns if _is_gone(runs.get(run))}:
+            if gone := {run for run, _ in turns if run not in runs}:
                 self._db.execute(f"DELETE FROM limit_waiters WHERE run IN {_listed(gone)}")
                 continue
             for run, path in turns:
@@ -147,7 +144,7 @@ class Lines:
             self._db.execute("DELETE FROM limit_holders WHERE pool = ? AND run = ? AND path = ?", holder[:3])
             if holder.seconds_left is None and holder.seconds is not None:
                 self.count_use(holder.pool, holder.seconds, 0)  # Its work may only just have started.
-            elif holder.token is None and run and not _is_gone(run) and run.owner is None:
+            elif holder.token is None and run and run.owner is None:
                 self._pass_over(run)
 
     def _pass_over(self, run: RunRow) -> None:
@@ -166,8 +163,20 @@ class Lines:
         return holders, self._runs({holder.run for holder in holders})
 
     def _runs(self, numbers: Collection[int]) -> dict[int, RunRow]:
+        """Without those that are gone: ended, or left by an owner that died."""
+        runs = self._unended(numbers)
+        orphans = {
+            num: runs.pop(num) for num, run in list(runs.items()) if run.owner and not run.has_live_owner
+        }
+        # An owner that let go after its row was read looks dead too, but then the row has changed.
+        for num, run in self._unended(orphans).items():
+            if (run.owner, run.token) != (orphans[num].owner, orphans[num].token):
+                runs[num] = run
+        return runs
+
+    def _unended(self, numbers: Collection[int]) -> dict[int, RunRow]:
         found = select_runs(self._db, f"num IN {_listed(numbers)}", values=False) if numbers else []
-        return {run.num: run for run in found}
+        return {run.num: run for run in found if not run.state.ended}
 
     def report(self, org: str) -> list[LimitReport]:
         sql = "SELECT name, concurrency, rate FROM limits WHERE org = ? ORDER BY name"
