@@ -119,3 +119,10 @@ def prefect_server() -> Iterator[str]:
         finally:
             server.kill()
             server.wait()
+
+
+def microseconds_per_step(chain: Callable[[int], int], size: int, seed: int) -> float:
+    began = time.perf_counter()
+    if (result := chain(seed)) != seed + size:
+        raise AssertionError(f"The chain gave {result!r}, not {seed + size}")
+    return (time.perf_counter() - began) / size * 1e6

@@ -4,13 +4,12 @@ The systems take turns, and the median round counts.
 """
 
 import statistics
-import time
 from collections.abc import Callable, Iterator
 from functools import partial
 
 import dagy
 from benchmarks import workloads
-from benchmarks.launching import scratch
+from benchmarks.launching import microseconds_per_step, scratch
 from benchmarks.systems.floors import Commit
 from tests.support.services import PostgresServer
 
@@ -30,18 +29,12 @@ def _chain(size: int, limit: dagy.Limit | None, store: str) -> Callable[[int], i
     return lambda seed: dagy.run(chain, {"seed": seed}, store=store).outputs["result"]
 
 
-def _each(chain: Callable[[int], int], size: int, seed: int) -> float:
-    began = time.perf_counter()
-    if (result := chain(seed)) != seed + size:
-        raise AssertionError(f"The chain gave {result!r}, not {seed + size}")
-    return (time.perf_counter() - began) / size * 1e6
-
-
 def _on(place: str, store: str, bare: Commit, size: int, rounds: int) -> Iterator[dict]:
     chains = {kind: _chain(size, limit, store) for kind, limit in {"none": None, **_LIMITS}.items()}
     chains["bare"] = bare.chain(size)
     times = [
-        {kind: _each(chain, size, seed) for kind, chain in chains.items()} for seed in range(rounds + 1)
+        {kind: microseconds_per_step(chain, size, seed) for kind, chain in chains.items()}
+        for seed in range(rounds + 1)
     ][1:]
     for kind in _LIMITS:
         figure = partial(dict, workload=f"{place}a free limit on {kind}", unit="µs")

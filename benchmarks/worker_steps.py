@@ -5,8 +5,7 @@ A step runs there if it has a timeout, or is inline code. The systems take turns
 
 import json
 import statistics
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
@@ -14,7 +13,7 @@ from pathlib import Path
 
 import dagy
 from benchmarks import workloads
-from benchmarks.launching import scratch
+from benchmarks.launching import microseconds_per_step, scratch
 
 
 def with_timeout(size: int):
@@ -38,13 +37,6 @@ def inline(size: int, file: Path):
     return dagy.load(file)
 
 
-def _each(chain: Callable[[int], int], size: int, seed: int) -> float:
-    began = time.perf_counter()
-    if (result := chain(seed)) != seed + size:
-        raise AssertionError(f"The chain gave {result!r}, not {seed + size}")
-    return (time.perf_counter() - began) / size * 1e6
-
-
 def measure(quick: bool) -> Iterator[dict]:
     size, rounds = (20, 1) if quick else (500, 5)
     with scratch() as folder, ProcessPoolExecutor(1, get_context("spawn")) as pool:
@@ -61,7 +53,10 @@ def measure(quick: bool) -> Iterator[dict]:
                 "dagy": partial(run, flow),
                 "bare process pool": partial(workloads.chain, size, increment=round_trip),
             }
-            times = [[_each(chain, size, seed) for chain in chains.values()] for seed in range(rounds + 1)]
+            times = [
+                [microseconds_per_step(chain, size, seed) for chain in chains.values()]
+                for seed in range(rounds + 1)
+            ]
             for system, found in zip(chains, zip(*times[1:], strict=True), strict=True):  # the first warms up
                 workload, value = f"chain of {size} steps {kind}", statistics.median(found)
                 yield {"workload": workload, "system": system, "value": value, "unit": "µs per step"}

@@ -192,7 +192,7 @@ def test_markup_in_a_name_a_log_an_error_or_an_output_is_text(ui):
 
     def shown_as_text(place):
         expect(place).to_contain_text(MARKUP)
-        expect(ui.page.locator("img[src=x], b")).to_have_count(0)
+        expect(ui.page.locator("img[src=x], b:not(.count)")).to_have_count(0)
 
     ui.open("markup-type")
     shown_as_text(ui.node("odd"))

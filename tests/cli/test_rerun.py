@@ -118,11 +118,11 @@ def test_a_rerun_of_a_broken_file_reports_all_its_problems(dagy, project):
 
 def test_items_that_ran_together_are_priced_by_the_clock():
     spells = {
-        "a[0]": [_Timing(10, 14, 1)],
-        "a[1]": [_Timing(11, 12, 2)],
-        "b": [_Timing(13, 15, 0), _Timing(20, 21, 4)],
+        "a[0]": [_Timing(10, 14, 1, 0.5)],
+        "a[1]": [_Timing(11, 12, 2, 0)],
+        "b": [_Timing(13, 15, 0, 0), _Timing(20, 21, 4, 0.25)],
     }
-    assert _cost(spells, spells) == (6, 7)
+    assert _cost(spells, spells) == (6, 7, 0.75)
 
 
 def test_a_script_without_a_guard_is_told_why_a_later_task_is_not_found(dagy, project):

@@ -27,7 +27,6 @@ def test_cached_results_belong_to_one_organisation_and_can_be_replaced(store):
     assert store.cache.get("acme", b"\x00key") == {"output": b"2"}
     assert store.cache.get("acme", b"empty") == {}
     assert store.cache.get("other", b"\x00key") is None
-    assert (store.cache.has("acme", b"\x00key"), store.cache.has("acme", b"key")) == (True, False)
 
 
 def test_secrets_are_encrypted_and_belong_to_one_organisation(store):

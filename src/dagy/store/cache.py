@@ -19,9 +19,6 @@ class Cache:
         found = self._db.query(sql, (time.time(), org, key))
         return unpack_values(found[0][0]) if found else None
 
-    def has(self, org: str, key: bytes) -> bool:
-        return bool(self._db.query("SELECT 1 FROM cache WHERE org = ? AND key = ?", (org, key)))
-
     @repeatable
     def remove(self, org: str, key: bytes) -> None:
         self._db.execute("DELETE FROM cache WHERE org = ? AND key = ?", (org, key))
