@@ -9,6 +9,7 @@ import dagy
 from dagy.store.prune import prune
 from dagy.store.state import StateKey
 from dagy.store.store import open_store
+from tests.durable.kit import preview
 from tests.support.project import eventually
 
 STEPS = """
@@ -70,6 +71,14 @@ def test_a_resumed_run_keeps_its_writes(project):
     project.edit("steps.py", "if x in bad", "if False")
 
     assert project.resume(failed).state == "completed" and stored(project)["mark"] == 1
+
+
+def test_a_preview_reads_the_state_as_a_rerun_does(project):
+    first = project.run("nodes: {a: {call: 'steps:advance'}, b: {call: 'steps:advance', after: [a]}}")
+    assert preview(project, first) == [("a", "reuse"), ("b", "reuse")]
+
+    project.run()
+    assert preview(project, first) == [("a", "run"), ("b", "run")]
 
 
 def test_a_read_counts_for_reruns_and_the_cache(project):

@@ -200,5 +200,5 @@ class Progress:
 
 def log_lines(path: str, level: str, message: str, time_of_day: str = "") -> list[Text]:
     style = {"warning": "yellow", "error": "red", "critical": "red"}.get(level, "")
-    start = f"{time_of_day}{path} | "
+    start = f"{time_of_day}{path} | " if path else time_of_day  # a durable flow's own code has no path
     return [text((start, "dim"), (line.removesuffix("\r"), style)) for line in message.split("\n")]

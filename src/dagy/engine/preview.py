@@ -68,6 +68,9 @@ class _Preview:
         self._effects = RunEffects(
             self._ledger, History(), self._reuse, SharedLimits(store, run, self._ledger), {}, False
         )
+        self._reuse.state.on_read = (
+            None  # Journalling a read takes the lock, under which jobs are judged here.
+        )
         self._bodies = Bodies(SharedByBodies(self._effects, facts, History(), History, None), Threads())
 
     def verdicts(self) -> list[Verdict]:
@@ -129,6 +132,8 @@ class _Preview:
         if isinstance(found, Found):
             self._note(job.path, "reuse", found.reason)
             self._effects.raised[job.path] = found.caught.raised if found.caught else b""
+            if not found.caught:  # Later nodes read what it wrote.
+                self._reuse.state.take_writes(job.path, job.attempt, found.record)
             return found.ending(job)
         self._note(job.path, "run", self._values.codec.masker.mask(found))
         return Ended(job, Waiting("budget", None, NULL), reused=True)  # so it holds up what depends on it
