@@ -25,7 +25,7 @@ from dagy.server.run_views.documents import RunViews
 from dagy.server.run_views.listeners import RunListeners
 from dagy.server.runners.pool import RunnerPool, can_run
 from dagy.server.settings import Settings
-from dagy.store.runs import RunRow
+from dagy.store.runs import RunRow, RunState
 from dagy.store.store import MEMORY, open_store
 
 _log = logging.getLogger("dagy.server")
@@ -84,5 +84,5 @@ class ServerParts:
         seconds = max(0.0, time.time() - run.created_at)
         self.metrics.finished.labels(run.org, run.flow, run.state.value).inc()
         self.metrics.run_seconds.labels(run.org, run.flow).observe(seconds)
-        why = f": {run.error['type']} in {run.error['node'] or 'the run'}" if run.error else ""
-        _log.info("Run %s of '%s' %s after %.2f s%s.", run.id, run.flow, run.state.value, seconds, why)
+        why = f" `dagy show {run.id}` says why." if run.state is RunState.FAILED else ""
+        _log.info("Run %s of '%s' %s after %.2f s.%s", run.id, run.flow, run.state.value, seconds, why)
