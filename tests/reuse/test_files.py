@@ -31,6 +31,7 @@ def check(project, steps, change, reason):
     ("question", "reason"),
     [
         ("Path('in/.a').exists()", "in/.a has appeared"),
+        ("asyncio.run(asyncio.to_thread(os.path.exists, 'in/.a'))", "in/.a has appeared"),
         ("os.path.isdir('in')", "in has appeared"),
         ("os.access('in/.a', os.R_OK)", "in/.a has appeared"),
         ("dict(__import__('dotenv').dotenv_values('in/.a'))", "in/.a has appeared"),

@@ -39,6 +39,7 @@ from dagy.fingerprints.uses import (
     search_name,
 )
 from dagy.fingerprints.watching import (
+    CALLERS,
     DAGY_FOLDER,
     credentials,
     imported_in_attempts,
@@ -131,7 +132,7 @@ def _asked(question: str, frame: Any, path: Any, *_: Any, dir_fd: int | None = N
     if (kind := _QUESTIONS.get(question)) is None or dir_fd is not None:
         return
     code = frame.f_code
-    if is_users(code.co_filename):
+    if is_users(code.co_filename) or (code.co_name in CALLERS and code.co_filename.startswith(DAGY_FOLDER)):
         _note_path(frame, (question == "stat" and _status_read(code)) or kind, _path(path))
     elif code.co_filename.startswith(DAGY_FOLDER) or not watch_here():
         return

@@ -23,7 +23,10 @@ from dagy.fingerprints.wrapping import Watched, watch_function
 _WRITER = re.compile(r"write_|sink_|to_(parquet|feather|orc)")
 _CHANGES = re.compile(r"(?i)\b(insert|replace)\s.*into\b|\bupdate\s.+\sset\b|\bdelete\s+from\b|^commit$")
 _ENDINGS = r"\.(?:csv|tsv|txt|json|jsonl|ndjson|parquet|arrow|xlsx|gz|zst|db|duckdb|sqlite3?)"
-_FILE_IN_SQL = re.compile(rf"""(?i)['"]([^'"\n]+{_ENDINGS})['"]|\b(?:from|join)\s+([\w.]+{_ENDINGS})\b""")
+_FILE_IN_SQL = re.compile(
+    rf"""(?i)\bread_\w+\(\s*'([^'\n]+)'|['"]([^'"\n]+{_ENDINGS})['"]"""
+    rf"|\b(?:from|join)\s+([\w.]+{_ENDINGS})\b"
+)
 _FILE = re.compile(rf"(?i)[^'\"\n]+{_ENDINGS}")
 _DATABASE_ENDINGS = (".db", ".duckdb", ".sqlite", ".sqlite3")
 _QUERIES = ("sql", "query", "from_query", "execute")
@@ -82,7 +85,7 @@ def _texts(values: Any, depth: int = 3) -> Iterator[str]:
 
 def _queried(frame: FrameType, *args: Any, **kwargs: Any) -> None:
     query, *parameters = _texts([args, kwargs])
-    names = [quoted or bare for quoted, bare in _FILE_IN_SQL.findall(query)]
+    names = ["".join(groups) for groups in _FILE_IN_SQL.findall(query)]
     for name in names + list(filter(_FILE.fullmatch, parameters)):
         (connected if name.endswith(_DATABASE_ENDINGS) else _given)(frame, name)
 

@@ -18,7 +18,7 @@ from dagy.fingerprints.uses import PATH_KINDS, VARIABLE, digest_of
 
 DAGY_FOLDER = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
 _MACHINERY = ("importlib._bootstrap", "importlib.metadata", "importlib_metadata", "linecache", "tempfile")
-_CALLERS = frozenset({"_invoke", "step", "astep", "in_watch"})  # of dagy's, which call what the user chose
+CALLERS = frozenset({"_invoke", "step", "astep", "in_watch"})  # of dagy's, which call what the user chose
 _INHERITED = PATH_KINDS | {VARIABLE}
 
 
@@ -95,7 +95,7 @@ def observers(frame: FrameType | None) -> Observers:
                 return Observers(None, load, frame.f_lineno, callers)
             callers += (frame,)
         elif code.co_filename.startswith(DAGY_FOLDER):
-            if not callers and code.co_name not in _CALLERS:
+            if not callers and code.co_name not in CALLERS:
                 return Observers()
             break
         elif callers or code.co_name == "get_data":  # which `pkgutil` also reads a package's files with
