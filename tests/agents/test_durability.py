@@ -95,6 +95,19 @@ def test_an_approval_waits_and_what_is_edited_meanwhile_is_not_paid_for_again(pr
     assert (result(run), paid(project)) == (said, ["square"] * answer + ["model 2"])
 
 
+def test_a_rerun_asks_again_only_if_the_approved_tool_would_run_again(project):
+    tool = "\ndef pay(ctx: RunContext, x: int) -> int:\n    note('pay')\n    return x * ctx.deps\n"
+    agent_with(project, "Tool(pay, requires_approval=True)", tool)
+    first = dagy.signal(dagy.run(project.file, {"deps": 3}).id, "confirm", {"approved": True})
+    assert (result(dagy.rerun(first.id)), paid(project).count("pay")) == ("6", 1)
+
+    assert dagy.rerun(first.id, params={"deps": 5}).state == "waiting"
+    edit(project, "x * ctx.deps", "x + ctx.deps")
+    edited = dagy.rerun(first.id)
+    assert (edited.state, paid(project)) == ("waiting", [])
+    assert result(dagy.signal(edited.id, "confirm", {"approved": True})) == "5"
+
+
 def test_a_resume_goes_on_from_the_tool_that_failed(project):
     agent_with(project, "double, square")
     edit(project, "x * x + 1", "x / 0")

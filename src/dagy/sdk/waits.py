@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Coroutine, Generator, Mapping
+from collections.abc import Coroutine, Generator, Hashable, Mapping, Sequence
+from copy import copy
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from dagy.engine.answers import NO_WAIT, check_topic
+from dagy.engine.plan.model import Code
 from dagy.nodes.exceptions import Suspended
 from dagy.nodes.traits import Traits
 from dagy.sdk.in_body import current_body
@@ -25,6 +27,8 @@ Seconds = float | timedelta
 
 
 class _BuiltIn(Task[..., Any]):
+    _code: Code | None = None
+
     def __init__(self, name: str, function: Any, *, waits: bool = True) -> None:
         function._traits = Traits(steers=True, waits=waits)
         super().__init__(function, {})
@@ -33,8 +37,12 @@ class _BuiltIn(Task[..., Any]):
     def _identity(self, body: object) -> bytes:
         return f"dagy.{self.__name__}".encode()
 
+    def _variant(self) -> Hashable:
+        return super()._variant(), self._code and (self._code.objects, self._code.text)
+
     def _callee(self, *args: Any) -> Callee:
         callee = super()._callee(*args)
+        callee.code = self._code
         callee.waits, callee.takes_message = self.__name__ != "now", self.__name__ == "receive"
         if self.__name__ == "confirm":
             callee.read = _read_answer
@@ -141,6 +149,14 @@ def aconfirm(
         return answer
 
     return _Question(aconfirm())
+
+
+async def confirm_work(message: str, input: Any, code: Sequence[Any], setup: str) -> Mapping[str, Any]:
+    """For integrations: `aconfirm`, which a rerun asks again once `setup` or a function in `code` differs."""
+    asking = copy(_CONFIRM)
+    asking._code = Code((_confirm, *code), setup)
+    answer: Answer = await asking.start(message=message, input=input)
+    return answer
 
 
 def receive(topic: str, *, timeout_seconds: Seconds | None = None) -> Any:

@@ -79,8 +79,8 @@ def _compile_call(
     planned.name, planned.handled = "", True
     if planned.work is not None and planned.traits.joins_lists:
         planned.work.fan_in = frozenset(given.port for given in planned.inputs)
-    if code is not None and planned.work is not None and planned.work.is_async:
-        planned.code, planned.on_body_loop = code, True
+    if code is not None and planned.work is not None:
+        planned.code, planned.on_body_loop = code, planned.work.is_async
     return block
 
 

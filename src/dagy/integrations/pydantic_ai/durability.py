@@ -34,6 +34,7 @@ from pydantic_ai.tools import AgentDepsT
 
 from dagy.executors.context import current_attempt
 from dagy.forks import after_fork
+from dagy.integrations.pydantic_ai import tool_sources
 from dagy.integrations.pydantic_ai.operations import Operations
 from dagy.nodes.builtin.llm._client.messages import text_in
 from dagy.nodes.builtin.llm._client.spending import Spending
@@ -136,7 +137,7 @@ class DagyDurability(BaseDurabilityCapability[AgentDepsT]):
         if not self.in_durable_context or not requests.approvals:
             return None
         calls = requests.approvals
-        answers = await asyncio.gather(*map(_approval, calls))
+        answers = await asyncio.gather(*(_approval(ctx, call) for call in calls))
         return DeferredToolResults(approvals={c.tool_call_id: a for c, a in zip(calls, answers, strict=True)})
 
     @property
@@ -173,8 +174,10 @@ class OneBodyDurability(DagyDurability[AgentDepsT]):
     _is_one_bodys = True
 
 
-async def _approval(call: ToolCallPart) -> bool | ToolDenied:
-    answer = await waits.aconfirm(f"Allow {call.tool_name}?", input=call.args_as_dict())
+async def _approval(ctx: RunContext[Any], call: ToolCallPart) -> bool | ToolDenied:
+    """A rerun that would run the tool again asks again."""
+    code, setup = tool_sources.behind_call(ctx, call.tool_name)
+    answer = await waits.confirm_work(f"Allow {call.tool_name}?", call.args_as_dict(), code, setup)
     reason = answer.get("comment") or answer.get("reason")
     return True if answer else ToolDenied("A person refused this call" + (f": {reason}" if reason else "."))
 

@@ -48,6 +48,21 @@ def seen_of(ctx: RunContext[Any], function: Any) -> list[Any]:
     ]
 
 
+def behind_call(ctx: RunContext[Any], name: str) -> tuple[list[Any], str]:
+    """The functions that may be the tool which the model knows by this name, and what they see of the run."""
+    toolsets: list[Any] = []
+    for toolset in ctx.agent.toolsets if ctx.agent else ():
+        toolset.apply(toolsets.append)
+    tools = [tool for each in toolsets if isinstance(each, FunctionToolset) for tool in each.tools.values()]
+    named = [tool for tool in tools if tool.name == name] or [
+        tool
+        for tool in tools
+        if name.endswith(f"_{tool.name}")  # under a prefix
+    ]
+    seen = [seen_of(ctx, tool.function) for tool in named if tool.takes_ctx] if named else seen_of(ctx, None)
+    return [tool.function for tool in named], identities.digest(seen)
+
+
 def is_live(value: Any) -> bool:
     """Whether it is more than data, such as a client."""
     with suppress(UnstorableValue):

@@ -28,7 +28,7 @@ class Callee:
     describe: Callable[[], FlowSpec]  # as a flow of one node, whose parameter `pN` is the Nth port
     read: Callable[[Outputs, Codec], Any]
     pickle: bool = False
-    code: Code | None = None  # for a coroutine on the body's loop: what counts as its code
+    code: Code | None = None  # what counts as its code, for an approval or a coroutine on the body's loop
     waits: bool = False
     takes_message: bool = False  # one that is withdrawn leaves its number, and its message, to the next
     # If it has defaults: the other ways to write a call, which spell out more of them or fewer.
