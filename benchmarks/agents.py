@@ -1,6 +1,7 @@
 """What durability costs an agent: time beside DBOS's pydantic-ai integration, and space beside LangGraph.
 
-A turn is one request to an instant model and one tool call, and both are recorded.
+A turn is one request to an instant model and one tool call, and both are recorded. The tool awaits nothing.
+LangGraph has its usual `MessagesState`, which it stores whole at each step, and no delta channel.
 """
 
 from collections.abc import Iterator

@@ -24,19 +24,24 @@ async def read_page(number: int) -> str:
 def _agent(tool, *capabilities):
     import pydantic_ai
     from pydantic_ai import Agent, ModelResponse, TextPart, ToolCallPart
-    from pydantic_ai.models.function import FunctionModel
+    from pydantic_ai.models import Model
     from pydantic_ai.usage import RequestUsage, UsageLimits
 
     pydantic_ai.BANNER_ENABLED = False
 
-    async def model(messages, info):
-        turn, usage = len(messages) // 2, RequestUsage(input_tokens=10, output_tokens=3)
-        if turn == int(messages[0].parts[0].content):
-            return ModelResponse([TextPart(str(turn))], usage=usage)
-        call = ToolCallPart("read_page", {"number": turn}, f"call-{turn}")
-        return ModelResponse([TextPart(REMARK), call], usage=usage)
+    class Instant(Model):
+        """No `FunctionModel`, which dagy would spare the trip to the loop where a real model's client is."""
 
-    agent = Agent(FunctionModel(model), name="reader", tools=[tool], capabilities=capabilities)
+        model_name = system = "instant"
+
+        async def request(self, messages, model_settings, model_request_parameters):
+            turn, usage = len(messages) // 2, RequestUsage(input_tokens=10, output_tokens=3)
+            if turn == int(messages[0].parts[0].content):
+                return ModelResponse([TextPart(str(turn))], usage=usage)
+            call = ToolCallPart("read_page", {"number": turn}, f"call-{turn}")
+            return ModelResponse([TextPart(REMARK), call], usage=usage)
+
+    agent = Agent(Instant(), name="reader", tools=[tool], capabilities=capabilities)
 
     async def converse(turns: int) -> int:
         return int((await agent.run(str(turns), usage_limits=UsageLimits(request_limit=None))).output)
