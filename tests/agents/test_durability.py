@@ -8,7 +8,7 @@ import pytest
 import dagy
 from tests.durable.kit import names, program, result
 from tests.support.language_models import KEY, FakeModel, refusal, streamed
-from tests.support.project import waiting
+from tests.support.project import eventually, waiting
 
 AGENT = """
 from dataclasses import dataclass
@@ -282,6 +282,31 @@ def test_a_reply_that_breaks_off_is_asked_for_again(model, fault):
         return (await agent.run("Count")).output
 
     assert result(dagy.run(main)) == "Whole."
+
+
+def test_a_request_that_its_callers_loop_closes_on_is_left_to_be_resumed(model):
+    asked, let_go = threading.Event(), threading.Event()
+    model.says(lambda _: asked.set() or (let_go.wait(60) and "Late."), "Yes.")
+    agent = served(model)
+
+    @dagy.durable
+    async def main():
+        return (await agent.run("Well?")).output
+
+    async def leave():
+        async with dagy.Worker(main):
+            await dagy.astart(main, run_id="left")
+            await asyncio.to_thread(asked.wait, 60)
+            for task in asyncio.all_tasks():  # as `asyncio.run` does on its way out
+                task.cancel()
+            await asyncio.sleep(0)
+
+    with pytest.raises(asyncio.CancelledError):
+        asyncio.run(leave())
+    let_go.set()
+    eventually(lambda: dagy.get_run("left").state != "running")
+    assert dagy.get_run("left").error is None
+    assert result(dagy.resume("left")) == "Yes."
 
 
 def test_a_fallback_is_priced_as_the_model_that_answered(model):
