@@ -8,8 +8,8 @@ from datetime import date, timedelta
 import pytest
 from playwright.sync_api import expect
 
-from dagy.store.deadlines import LateTick
 from dagy.store.store import open_store
+from dagy.store.tables.deadlines import LateTick
 from tests.browser.designer import Designer, task
 
 YEARLY = [{"type": "schedule", "cron": "0 6 1 1 *"}]

@@ -19,8 +19,8 @@ from pathlib import Path
 import psycopg  # noqa: F401 (once, not in every child)
 
 import dagy
-from dagy.store.run_table import RunTable
 from dagy.store.store import open_store
+from dagy.store.tables.run_table import RunTable
 from tests.engine.naive import Naive, is_approved
 from tests.engine.random_flows import write_flow
 from tests.support.project import states, waiting

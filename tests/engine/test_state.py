@@ -7,8 +7,8 @@ import pytest
 
 import dagy
 from dagy.store.prune import prune
-from dagy.store.state import StateKey
 from dagy.store.store import open_store
+from dagy.store.tables.state import StateKey
 from tests.durable.kit import preview
 from tests.support.project import eventually
 

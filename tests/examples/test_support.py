@@ -9,8 +9,8 @@ import pytest
 import dagy
 from dagy.nodes import node_registry
 from dagy.store.journal import Emitted, NodeCompleted
-from dagy.store.run_table import RunTable
 from dagy.store.store import open_store
+from dagy.store.tables.run_table import RunTable
 from tests.support.examples import copy_example, watched_model
 from tests.support.gguf_models import CHAT_MODEL
 from tests.support.language_models import KEY, llama_server

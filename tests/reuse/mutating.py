@@ -65,8 +65,8 @@ class Sample:
 
     def fresh(self):
         with (
-            mock.patch("dagy.store.cache.Cache.get", return_value=None),
-            mock.patch("dagy.store.cache.Cache.put"),
+            mock.patch("dagy.store.tables.cache.Cache.get", return_value=None),
+            mock.patch("dagy.store.tables.cache.Cache.put"),
         ):
             return self.outcome(lambda: dagy.run(self.flow, self.params, store=self.store))
 

@@ -1,9 +1,9 @@
 from concurrent.futures import ThreadPoolExecutor
 
 from dagy.store import owners
-from dagy.store.limits import Place, Request
 from dagy.store.runs import RunRow, RunState
 from dagy.store.store import Store
+from dagy.store.tables.limits import Place, Request
 from tests.support.stores import new_address
 
 

@@ -3,8 +3,8 @@
 import tracemalloc
 
 from dagy.store.journal import Logged, pack_entries
-from dagy.store.journal_rows import split_long_rows
-from dagy.store.run_reader import SPAN
+from dagy.store.tables.journal_rows import split_long_rows
+from dagy.store.tables.run_reader import SPAN
 from tests.support.stores import start
 
 LINES = [Logged("a", 1, 0.0, "info", str(n) * (4_000 if n % 3 else 1)) for n in range(1000, 2000)]  # 10 MB

@@ -10,8 +10,8 @@ from dagy.cli.maintenance import Org
 from dagy.cli.terminal import Terminal, cell
 from dagy.errors import DagyError
 from dagy.spec.problems import suggest
-from dagy.store.limit_lines import LimitReport
 from dagy.store.runs import DEFAULT_ORG
+from dagy.store.tables.limit_lines import LimitReport
 
 _WAITERS_SHOWN = 20
 

@@ -14,8 +14,8 @@ from dagy.spec.problems import suggest
 from dagy.store.prune import Pruned
 from dagy.store.prune import prune as prune_store
 from dagy.store.runs import DEFAULT_ORG
-from dagy.store.secrets import from_environment
 from dagy.store.store import open_store
+from dagy.store.tables.secrets import from_environment
 from dagy.values.text import decode_text
 
 _LARGEST_SECRET = 1 << 20

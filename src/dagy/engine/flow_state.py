@@ -17,8 +17,8 @@ from dagy.fingerprints.uses import LOGICAL_TIME, STATE_WRITE, Use, unpack_uses, 
 from dagy.store.journal import Entry, Logged, StateRead, StateWritten
 from dagy.store.run_meta import TRIAL
 from dagy.store.runs import RunRow
-from dagy.store.state import StateKey, StateRow
 from dagy.store.store import Store
+from dagy.store.tables.state import StateKey, StateRow
 
 _WRITE_MARK = msgpack.packb(STATE_WRITE)
 

@@ -11,8 +11,8 @@ from dagy.engine.run_values import RunValues
 from dagy.executors.protocol import RunFacts
 from dagy.nodes.prices import Pricing
 from dagy.store.runs import RunRow
-from dagy.store.secrets import from_environment
 from dagy.store.store import Store, open_store
+from dagy.store.tables.secrets import from_environment
 from dagy.values.codec import Codec
 
 

@@ -11,8 +11,8 @@ from dagy.runs.errors import NotFound, Refused
 from dagy.spec.params import read_text_as
 from dagy.spec.problems import shown, suggest
 from dagy.store.run_meta import DEFAULT_ENVIRONMENT
-from dagy.store.state import StateKey, StateRow
 from dagy.store.store import Store
+from dagy.store.tables.state import StateKey, StateRow
 from dagy.values.jsonform import to_json
 from dagy.values.wire import LostValue
 

@@ -18,9 +18,9 @@ from typing import TYPE_CHECKING, Final, Protocol
 from dagy.errors import DagyError
 from dagy.runs.listeners import listening, tell, work_in
 from dagy.runs.runner import Ending
-from dagy.store.queue import FlowName
 from dagy.store.runs import RunRow, lease_seconds
 from dagy.store.store import Store
+from dagy.store.tables.queue import FlowName
 
 if TYPE_CHECKING:
     from dagy.runs.triggers.firing import TriggerThread

@@ -14,9 +14,9 @@ from dagy.runs.runner import Ending, Runner
 from dagy.sdk.base_flow import BaseFlow
 from dagy.sdk.loading import flow_today
 from dagy.store.database import StoreError
-from dagy.store.queue import FlowName
 from dagy.store.runs import DEFAULT_ORG, Claim, RunRow
 from dagy.store.store import Store
+from dagy.store.tables.queue import FlowName
 
 if TYPE_CHECKING:
     import asyncio

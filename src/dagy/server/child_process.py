@@ -20,7 +20,7 @@ from typing import IO, Any, Final, NoReturn
 import psutil
 
 from dagy.forks import after_fork
-from dagy.store.secrets import from_environment
+from dagy.store.tables.secrets import from_environment
 from dagy.values.secrecy import Masker
 
 Message = dict[str, Any]

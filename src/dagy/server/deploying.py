@@ -17,8 +17,8 @@ from dagy.server.node_store.opening import open_node_store
 from dagy.spec.document import to_document
 from dagy.spec.problems import InvalidFlow
 from dagy.store.actions import local_user
-from dagy.store.deployments import DeploymentRow
 from dagy.store.store import Store
+from dagy.store.tables.deployments import DeploymentRow
 
 
 def describe_version(deployments: Deployments, deployed: DeploymentRow) -> Deployment:

@@ -13,7 +13,7 @@ from dagy.server.errors import Refusal
 from dagy.server.parts import ServerParts
 from dagy.store.runs import RunRow
 from dagy.store.store import Store
-from dagy.store.triggers import TriggerRow
+from dagy.store.tables.triggers import TriggerRow
 
 _log = logging.getLogger("dagy.server")
 

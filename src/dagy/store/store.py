@@ -10,24 +10,24 @@ from pathlib import Path
 from dagy.forks import ForkSafeLock
 from dagy.store import lease_keeper, owners
 from dagy.store.blobs import BlobStore, FolderBlobs
-from dagy.store.cache import Cache
-from dagy.store.custom_nodes import CustomNodeTable
 from dagy.store.database import Database, StoreError, migrate, repeatable
-from dagy.store.deadlines import DeadlineTable
-from dagy.store.deployments import DeploymentTable
 from dagy.store.folders import home, make_private
-from dagy.store.journal_rows import split_long_rows
-from dagy.store.limits import LimitTable
-from dagy.store.queue import RunQueue
 from dagy.store.run_blobs import RunBlobs
-from dagy.store.run_table import RunTable
 from dagy.store.runs import lease_seconds
-from dagy.store.secrets import KeySource, Secrets
 from dagy.store.sqlite import SqliteDatabase
-from dagy.store.state import StateTable
-from dagy.store.stragglers import StragglerTable
-from dagy.store.tokens import TokenTable
-from dagy.store.triggers import TriggerTable
+from dagy.store.tables.cache import Cache
+from dagy.store.tables.custom_nodes import CustomNodeTable
+from dagy.store.tables.deadlines import DeadlineTable
+from dagy.store.tables.deployments import DeploymentTable
+from dagy.store.tables.journal_rows import split_long_rows
+from dagy.store.tables.limits import LimitTable
+from dagy.store.tables.queue import RunQueue
+from dagy.store.tables.run_table import RunTable
+from dagy.store.tables.secrets import KeySource, Secrets
+from dagy.store.tables.state import StateTable
+from dagy.store.tables.stragglers import StragglerTable
+from dagy.store.tables.tokens import TokenTable
+from dagy.store.tables.triggers import TriggerTable
 from dagy.values.codec import CODEC_VERSION, Codec
 from dagy.values.secrecy import Cipher, Masker
 

@@ -21,10 +21,10 @@ from dagy.executors.local import start_thread
 from dagy.spec.shared_limits import Limit
 from dagy.store.database import StoreError
 from dagy.store.journal import NodeQueued
-from dagy.store.limit_lines import CONCURRENCY, RATE, lent_pool, pool_name
-from dagy.store.limits import Place, Request
 from dagy.store.runs import RunRow, RunState
 from dagy.store.store import Store
+from dagy.store.tables.limit_lines import CONCURRENCY, RATE, lent_pool, pool_name
+from dagy.store.tables.limits import Place, Request
 from dagy.structs import dataclass
 from dagy.values.jsonform import to_text
 

@@ -16,8 +16,8 @@ from dagy.engine.machine.scopes import Job
 from dagy.engine.paths import address_of
 from dagy.engine.runtime.ledger import Ledger, unlocked
 from dagy.engine.runtime.options import Options
-from dagy.store.run_table import RunTable
 from dagy.store.runs import RunRow
+from dagy.store.tables.run_table import RunTable
 from dagy.values.codec import pack
 
 steady: Callable[[], float] = (

@@ -22,7 +22,7 @@ from dagy.executors.process.project import raw_environment
 from dagy.executors.protocol import Call, Host, RunFacts, Work
 from dagy.nodes.exceptions import PermanentError
 from dagy.spec.importing.frozen import snapshot_in_use
-from dagy.store.secrets import KeySource
+from dagy.store.tables.secrets import KeySource
 from dagy.values import classes
 
 _OWN_FIELDS = attrgetter(*(field.name for field in fields(Work) if field.name != "positional"))

@@ -15,9 +15,9 @@ from dagy.runs.errors import Conflict, NotFound
 from dagy.runs.triggers.registering import register_triggers
 from dagy.spec.importing.frozen import Index
 from dagy.store.database import repeatable
-from dagy.store.deployments import DeploymentRow
 from dagy.store.run_meta import DEFAULT_ENVIRONMENT
 from dagy.store.store import Store
+from dagy.store.tables.deployments import DeploymentRow
 
 
 class Deployments:

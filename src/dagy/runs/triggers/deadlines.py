@@ -7,9 +7,9 @@ from typing import Final
 
 from dagy.runs.triggers.registering import Trigger, find_triggers, next_due
 from dagy.runs.triggers.schedules import run_ids_of, ticks_between
-from dagy.store.deadlines import LateTick
 from dagy.store.runs import RunState
 from dagy.store.store import Store
+from dagy.store.tables.deadlines import LateTick
 
 MAX_LATE_TICKS: Final = 100  # at once, as after a long outage
 _log = logging.getLogger("dagy")

@@ -9,10 +9,10 @@ from dagy.runs.drafts import Draft, RunMaker
 from dagy.runs.submitting import Submitter
 from dagy.runs.triggers.registering import Trigger
 from dagy.spec.triggers import ANY_FLOW
-from dagy.store.deadlines import LateTick
 from dagy.store.run_meta import DEFAULT_ENVIRONMENT, TRIAL
 from dagy.store.runs import RunRow
 from dagy.store.store import Store
+from dagy.store.tables.deadlines import LateTick
 
 EVENT_PARAM: Final = "event"
 MAX_TRIGGER_CHAIN: Final = 100  # runs that each start on the end of the one before

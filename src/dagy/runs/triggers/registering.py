@@ -17,7 +17,7 @@ from dagy.spec.model import FlowSpec
 from dagy.spec.triggers import EventTrigger, ScheduleTrigger, parse_triggers
 from dagy.store.database import StoreError
 from dagy.store.store import Store
-from dagy.store.triggers import TriggerRow
+from dagy.store.tables.triggers import TriggerRow
 
 
 class Trigger(TriggerRow):

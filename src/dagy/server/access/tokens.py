@@ -16,7 +16,7 @@ from dagy.server.models.system import NewToken, Token
 from dagy.store.folders import write_new
 from dagy.store.runs import DEFAULT_ORG
 from dagy.store.store import Store
-from dagy.store.tokens import TokenRow, TokenTable
+from dagy.store.tables.tokens import TokenRow, TokenTable
 
 ROLES: Final[tuple[Role, ...]] = get_args(Role)
 SESSION_SECONDS: Final = 14 * 24 * 3600

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from dagy.server.node_store.base import NodeStore
 from dagy.server.node_store.records import CustomNode, NodeVersion, from_snapshot, to_snapshot
-from dagy.store.custom_nodes import CustomNodeTable, NodeVersionRow
+from dagy.store.tables.custom_nodes import CustomNodeTable, NodeVersionRow
 
 
 class SqlNodeStore(NodeStore):

@@ -7,8 +7,8 @@ from typing import Final
 from dagy.engine.paths import address_of
 from dagy.server.models.runs import LogLine, Logs
 from dagy.store.journal import Logged
-from dagy.store.run_reader import RunReader
 from dagy.store.runs import RunRow
+from dagy.store.tables.run_reader import RunReader
 
 _PAGE_CHARACTERS: Final = 2 << 20
 _LINES_AT_ONCE: Final = 200

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Final
 
 from dagy.store.journal import Entry
-from dagy.store.run_reader import RunReader
 from dagy.store.runs import RunNotFound, RunRow
+from dagy.store.tables.run_reader import RunReader
 
 _LONG: Final = 256
 _NOTE: Final = struct.Struct("!cII")  # a mark, the entry's number, and the value's among those of the entry

@@ -18,9 +18,9 @@ from dagy.engine.plan.definitions import as_found_today
 from dagy.runs.runner import STOPPING_SECONDS, Ending
 from dagy.server.child_process import Child, Message
 from dagy.server.settings import Settings
-from dagy.store.queue import FlowName
 from dagy.store.runs import RunRow, RunState, lease_seconds
 from dagy.store.store import Store
+from dagy.store.tables.queue import FlowName
 
 SUSPECT_CRASHES: Final = 2  # After these a run gets a process to itself, and can take no other with it.
 _EXTRA_RUNNERS: Final = 8  # for other folders' code, and for suspects

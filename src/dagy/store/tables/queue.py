@@ -8,10 +8,10 @@ from contextlib import suppress
 
 from dagy.store import owners
 from dagy.store.database import ConnectionLost, Database, StoreError, repeatable
-from dagy.store.run_reader import select_runs, update_run
-from dagy.store.run_table import RunTable
 from dagy.store.runs import Claim, RunRow, lease_seconds
-from dagy.store.stragglers import HAS_STRAGGLERS
+from dagy.store.tables.run_reader import select_runs, update_run
+from dagy.store.tables.run_table import RunTable
+from dagy.store.tables.stragglers import HAS_STRAGGLERS
 
 FlowName = tuple[str, str]
 """An organisation, and a flow's name in it."""

@@ -12,9 +12,6 @@ from dagy.store import owners
 from dagy.store.actions import Verb, local_user
 from dagy.store.database import Database, repeatable
 from dagy.store.journal import Entry, RunChanged, pack_entries, pack_values
-from dagy.store.journal_rows import ROW_BYTES, split_commit
-from dagy.store.postgres_writes import PostgresWrites
-from dagy.store.run_reader import SPAN, RunReader, select_runs
 from dagy.store.runs import (
     Claim,
     LeaseLost,
@@ -23,6 +20,9 @@ from dagy.store.runs import (
     RunState,
     lease_seconds,
 )
+from dagy.store.tables.journal_rows import ROW_BYTES, split_commit
+from dagy.store.tables.postgres_writes import PostgresWrites
+from dagy.store.tables.run_reader import SPAN, RunReader, select_runs
 
 _HELD_UP_SECONDS = 1
 

@@ -12,8 +12,8 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any, Final, NamedTuple
 
 from dagy.store.database import Database, repeatable
-from dagy.store.limit_lines import HELD, HOLD, LOCK, SPENT, LimitReport, Lines
 from dagy.store.runs import RunRow, lease_seconds
+from dagy.store.tables.limit_lines import HELD, HOLD, LOCK, SPENT, LimitReport, Lines
 
 _SWEEP_SECONDS: Final = 0.02
 _REDEFINE_SECONDS: Final = 5

@@ -8,8 +8,8 @@ from dataclasses import field
 from typing import Final, NamedTuple
 
 from dagy.store.database import Database, repeatable
-from dagy.store.run_reader import select_runs
 from dagy.store.runs import RunRow, lease_seconds
+from dagy.store.tables.run_reader import select_runs
 from dagy.structs import dataclass
 
 CONCURRENCY: Final = "concurrency"

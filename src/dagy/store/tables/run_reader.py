@@ -9,7 +9,6 @@ from typing import Any
 from dagy.store.actions import Action
 from dagy.store.database import Database
 from dagy.store.journal import Entry, unpack_entries, unpack_values
-from dagy.store.journal_rows import read_entries
 from dagy.store.run_meta import DEFAULT_ENVIRONMENT, RunMeta
 from dagy.store.runs import (
     DEFAULT_ORG,
@@ -17,6 +16,7 @@ from dagy.store.runs import (
     RunRow,
     RunState,
 )
+from dagy.store.tables.journal_rows import read_entries
 from dagy.structs import dataclass
 
 SPAN = 1 << 32  # journal positions for one run
