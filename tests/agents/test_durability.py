@@ -64,7 +64,9 @@ def edit(project, old, new):
     file.write_text(file.read_text().replace(old, new))
 
 
-def test_a_rerun_pays_only_for_what_changed(project):
+def test_a_rerun_pays_only_for_what_changed(project, monkeypatch):
+    # A body that waited for a call to be reused, though it must run, would now hang.
+    monkeypatch.setattr("dagy.engine.runtime.durable.passes._MOST_SECONDS_TO_REUSE", 3600)
     first = dagy.run(agent_with(project, "double, square").file)
     assert (result(first), names(first)) == ("4 5", ["model", "double", "model", "square", "model"])
     assert first.usage["output_tokens"] > 0

@@ -35,7 +35,7 @@ class Attempts:
         self.ledger = effects.ledger
         self.slots = effects.slots
         self._handle = effects.ledger.machine.handle  # for an event that asks for no evaluation
-        self.has_begun = False  # any attempt at all, as opposed to reuse alone
+        self.only_reuses = True  # until some job turns out to need an attempt
         self._codes = effects.reuse.codes.by_node
         self.active: dict[Job, Stop | None] = {}  # those under way, and how to stop each
         self.paused = False  # no further one begins
@@ -56,6 +56,7 @@ class Attempts:
             return Ended(job, failure_of(error))
         if type(found) is Found:
             return found.ending(job)
+        self.only_reuses = False
         spends = job.node.spends or (effects.spenders and job.node.address in effects.spenders)
         if spends and effects.budget_spent():
             return Ended(job, Waiting("budget", None, NULL), call.key)
@@ -87,7 +88,7 @@ class Attempts:
             self.effects.limits.wait(job.path)
             return False
         self._handle(Began(job, self.effects.input_record(call.inputs), call.key), time())
-        self.active[job], self.has_begun = stop, True
+        self.active[job] = stop
         return True
 
     def record(self, ended: Ended) -> None:

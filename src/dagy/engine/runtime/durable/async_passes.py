@@ -246,7 +246,8 @@ class AsyncPass(Pass):
                     dispatcher.reuse_or_launch(commands[0])
                 else:
                     self.body.ledger.launch(commands)
-                self._let_be_reused(future._path)
+                if future._path not in self.coroutines:  # which would need this very loop to go on
+                    self._let_be_reused(future._path)
                 return
         self.body.ledger.launch(self._send())
 

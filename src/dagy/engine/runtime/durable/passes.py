@@ -254,7 +254,7 @@ class Pass(AttemptHost):
         with self.body.ledger.lock:
             self.body.ledger.launch(self._send())
             self._let_be_reused(path)
-        return not (dispatcher and dispatcher.attempts.has_begun) and reuse.was_marked(self.path, mark)
+        return (not dispatcher or dispatcher.attempts.only_reuses) and reuse.was_marked(self.path, mark)
 
     def awaiting(self, future: Future[Any]) -> Generator[Any, None, Result]:
         raise PermanentError("A call can be awaited only in an `async def` flow. Use `.result()`.")
@@ -429,7 +429,7 @@ class Pass(AttemptHost):
         while dispatcher and self._waits_for_reuse and path in self.body.open and not self.is_set_aside:
             with unlocked(self.body.ledger):
                 sleep(0.0005)
-            self._waits_for_reuse = not dispatcher.attempts.has_begun and monotonic() < deadline
+            self._waits_for_reuse = dispatcher.attempts.only_reuses and monotonic() < deadline
 
     def _sleep_until(self, path: str, due: float) -> None:
         """Or until that call has ended."""
