@@ -49,7 +49,10 @@ def test_the_inbox_pages_through_every_run_oldest_first(server, api):
         page = client.ok("GET", "/approvals", params={"flow": name} | query)
         return [(item["run_id"], item["input"]) for item in page["items"]], page["total"]
 
-    assert waiting(limit=2, offset=1) == ([(first, "b"), (second, "a")], 4)
+    everything, _ = waiting()  # The items of one map may begin in either order.
+    assert [run_id for run_id, _ in everything] == [first, first, second, second]
+    assert sorted(item for _, item in everything) == ["a", "a", "b", "b"]
+    assert waiting(limit=2, offset=1) == (everything[1:3], 4)
     api.ok("POST", f"/runs/{first}/signal", {"node_path": "gate[0]", "value": {"approved": True}})
     api.ok("POST", f"/runs/{second}/cancel?wait=true")
     assert waiting() == ([(first, "b")], 1)

@@ -4,11 +4,12 @@ import json
 import os
 import re
 import signal
+import sqlite3
 import subprocess
 import sys
 import textwrap
 import time
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import httpx
@@ -147,11 +148,13 @@ class Server:
     @contextmanager
     def frozen(self):
         """As if its machine had been paused."""
-        family = self.family()
-        for process in family:
-            with suppress(psutil.NoSuchProcess):
-                process.suspend()
-                eventually(lambda p=process: p.status() in (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE))
+        family, file = self.family(), Path(self.env["DAGY_HOME"], "dagy.db")
+        with closing(sqlite3.connect(file if file.exists() else ":memory:", timeout=60)) as store:
+            store.execute("BEGIN IMMEDIATE")  # Paused inside a write, it would lock everyone out of SQLite.
+            for process in family:
+                with suppress(psutil.NoSuchProcess):
+                    process.suspend()
+                    eventually(lambda p=process: p.status() in (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE))
         try:
             yield
         finally:

@@ -149,7 +149,9 @@ class _Checker:
                 in_order(sources)
                 return
             except Cycle as found:
-                cycle = found.nodes[::-1]
+                ring = found.nodes[:0:-1]
+            first = ring.index(next(filter(set(ring).__contains__, sources)))  # as the document lists them
+            cycle = [*ring[first:], *ring[: first + 1]]
             steps = cycle if len(cycle) <= _LONGEST_CYCLE_SHOWN else [*cycle[:10], "...", *cycle[-5:]]
             cause = f"these nodes form a cycle: {' -> '.join(steps)}"
             self.report(self._places[cycle[0]], cycle[0], "cycle", cause, "Remove one of its edges.")
