@@ -7,8 +7,8 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint con
 demo: .venv/base  ## Run the penguins example
 	$(BIN)/dagy run examples/penguins/flow.yaml
 
-test: .venv/dev  ## Run the tests; those whose server is not installed are skipped
-	$(BIN)/python -m pytest -q -n 2 --dist worksteal
+test: .venv/dev  ## Run the quick tests. ALL=1 adds the long ones, and skips any whose server is not installed
+	$(BIN)/python -m pytest -q --dist worksteal $(if $(ALL),-n 3,-n 2 -m "not long")
 
 lint: .venv/dev
 	$(BIN)/ruff check .

@@ -1,5 +1,6 @@
 """Keep every test offline, repeatable and away from the developer's own store."""
 
+import gc
 import os
 import signal
 
@@ -30,7 +31,14 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-pytest_plugins = ["tests.support.services", "tests.support.dask_cluster"]
+pytest_plugins = ["tests.support.services", "tests.support.dask_cluster", "tests.support.long_sets"]
+
+
+@pytest.fixture(autouse=True, scope="module")
+def spare_the_collector():
+    """Otherwise each full collection searches every library that any test has imported."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -9,7 +9,7 @@ from playwright.sync_api import Page, expect
 import dagy
 
 STATIC = Path(dagy.__file__).parent / "server" / "static"
-CHROMIUM = os.environ.get("CHROMIUM") or shutil.which("chromium")
+CHROMIUM = os.environ.get("CHROMIUM") or shutil.which("chromium-headless-shell") or shutil.which("chromium")
 PATIENCE_MILLISECONDS = 60_000
 QUIET = [
     "--disable-background-networking",

@@ -25,7 +25,7 @@ LIVES = 8
 def carry_on(folder, run_id, store, executor, calls, seconds):
     flow, opened = dagy.load(folder / "program.py:main"), open_store(store)
     flow.compiled()
-    die_after(calls, seconds)
+    die_after(calls, seconds, has_workers=executor is not None)
     run = dagy.run(flow, run_id=run_id, store=store, executor=executor)
     while run.state == "waiting":
         path = waiting(run)[0]

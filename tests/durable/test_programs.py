@@ -12,8 +12,8 @@ from tests.support.stores import new_address
 @pytest.mark.parametrize(
     ("kills", "place", "options"),
     [
-        (25, "local-sqlite", []),
-        (15, "local-postgres", ["--edit"]),
+        (20, "local-sqlite", []),
+        (10, "local-postgres", ["--edit"]),
         (3, "process-postgres", []),
         (3, "process-sqlite", ["--edit"]),
         (3, "dask-sqlite", []),

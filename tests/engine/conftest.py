@@ -4,7 +4,8 @@ from tests.support.project import Project
 from tests.support.stores import new_address
 
 # Each executor with each store, so that a flow means the same wherever it runs.
-PLACES = [(executor, store) for executor in ("local", "process", "dask") for store in ("sqlite", "postgres")]
+# An executor never sees the store, so each of the slow ones is tried with only one.
+PLACES = [("local", "sqlite"), ("local", "postgres"), ("process", "sqlite"), ("dask", "postgres")]
 
 
 @pytest.fixture(params=PLACES, ids="-".join)

@@ -29,10 +29,11 @@ FORK = multiprocessing.get_context("fork")  # a new interpreter for each kill wo
 SETTLED = ("completed", "failed", "skipped")
 
 
-def die_after(calls, seconds):
+def die_after(calls, seconds, has_workers=False):
     """Die at the start or end of some call, Python's or C's, on whichever thread, or else after some time.
 
     Both count from the first commit about a node, or most kills would land in imports and fingerprints.
+    With workers they count from the first result, since starting one takes longer than a whole program.
     """
     counter, append = count(), RunTable.append
 
@@ -45,7 +46,7 @@ def die_after(calls, seconds):
             os.kill(os.getpid(), signal.SIGKILL)
 
     def first_append(*arguments):
-        if any(entry.path for entry in arguments[-1]):
+        if any(hasattr(entry, "outputs") if has_workers else entry.path for entry in arguments[-1]):
             RunTable.append = append
             if seconds is not None:  # which can also land inside a write
                 threading.Timer(seconds, os.kill, (os.getpid(), signal.SIGKILL)).start()

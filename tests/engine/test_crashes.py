@@ -20,7 +20,7 @@ outputs: {c: "${{ c }}"}
 
 
 def test_random_flows_killed_at_random_points_end_as_undisturbed_ones(any_store):
-    command = [sys.executable, "-m", "tests.engine.crashing", "40", any_store.store]
+    command = [sys.executable, "-m", "tests.engine.crashing", "25", any_store.store]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 

@@ -11,6 +11,15 @@ import pytest
 
 from tests.support.services import free_port, require_module, wait_until_serving
 
+# Left on, the monitors of an idle cluster take a sixth of a core from the tests.
+_RESTFUL = {
+    "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "1s",
+    "DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__INTERVAL": "10s",
+    "DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__GIL__ENABLED": "False",
+    "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
+    "DASK_DISTRIBUTED__WORKER__MEMORY__MONITOR_INTERVAL": "2s",
+}
+
 
 class DaskCluster:
     """Use it in a `with`. Its processes run in `folder`, out of reach of the tests' modules."""
@@ -40,7 +49,7 @@ class DaskCluster:
             process = subprocess.Popen(
                 [*command, "--host", "127.0.0.1", "--no-dashboard"],
                 cwd=self._folder,
-                env={**os.environ, "DASK_TEMPORARY_DIRECTORY": str(self._folder), **(env or {})},
+                env={**os.environ, **_RESTFUL, "DASK_TEMPORARY_DIRECTORY": str(self._folder), **(env or {})},
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
