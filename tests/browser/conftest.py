@@ -1,4 +1,4 @@
-"""Chromium, and real servers for it. Every test also fails on a script error or a request to another host."""
+"""A browser, and real servers for it. A script error or a request to another host fails any test."""
 
 from urllib.parse import urlsplit
 
@@ -18,8 +18,8 @@ def window():
         unavailable(reason)
     expect.set_options(timeout=PATIENCE_MILLISECONDS)
     faults = []
-    with sync_playwright() as playwright, launch(playwright) as chromium:
-        context = new_context(chromium)
+    with sync_playwright() as playwright, launch(playwright) as browser:
+        context = new_context(browser)
         context.new_page()  # A window closes with its last tab.
         context.on("weberror", lambda thrown: faults.append(thrown.error))
         context.on(

@@ -10,8 +10,9 @@ import dagy
 
 STATIC = Path(dagy.__file__).parent / "server" / "static"
 CHROMIUM = os.environ.get("CHROMIUM") or shutil.which("chromium-headless-shell") or shutil.which("chromium")
+FIREFOX = os.environ.get("FIREFOX")  # its program, to test in it instead
 PATIENCE_MILLISECONDS = 60_000
-QUIET = [
+QUIET_CHROMIUM = [
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-sync",
@@ -19,21 +20,56 @@ QUIET = [
     "--no-first-run",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
+QUIET_FIREFOX = {  # Playwright itself turns off updates and most reports.
+    "network.dns.disabled": True,
+    "network.trr.mode": 5,
+    "network.proxy.type": 0,
+    "network.captive-portal-service.enabled": False,
+    "app.normandy.enabled": False,
+    "browser.region.network.url": "",
+    "dom.push.connection.enabled": False,
+    "services.settings.server": "data:,#remote-settings-dummy/v1",
+    "toolkit.telemetry.server": "",
+    "toolkit.telemetry.unified": False,
+}
+# In Firefox, Playwright fills a field by assigning its value, which React rightly does not take for typing.
+TYPE_AS_A_USER_DOES = """Object.defineProperty(window, "__pw_bidiInsertText", {
+    get: () => (text) => void document.execCommand("insertText", false, text),
+    set() {},
+})"""
+# Nor does its mouse end a native drag there.
+DRAG_BY_EVENTS = """(source, [clientX, clientY]) => {
+    const start = new DragEvent("dragstart", {bubbles: true, dataTransfer: new DataTransfer()});
+    source.dispatchEvent(start);
+    const drop = new DragEvent("drop", {bubbles: true, clientX, clientY});
+    Object.defineProperty(drop, "dataTransfer", {value: start.dataTransfer});
+    document.elementFromPoint(clientX, clientY).dispatchEvent(drop);
+}"""
 
 
 def missing_part():
-    if not CHROMIUM:
+    if not (FIREFOX or CHROMIUM):
         return "Chromium is not installed"
     return None if (STATIC / "index.html").exists() else "the designer is not built: run `make designer`"
 
 
 def launch(playwright):
-    return playwright.chromium.launch(executable_path=CHROMIUM, args=[*QUIET, "--disable-gpu"])
+    if FIREFOX:  # The channel speaks WebDriver BiDi, and so needs no patched build.
+        return playwright.firefox.launch(
+            channel="moz-firefox",
+            executable_path=FIREFOX,
+            firefox_user_prefs=QUIET_FIREFOX | {"ui.prefersReducedMotion": 1},
+            env=os.environ | {"MOZ_REMOTE_SETTINGS_DEVTOOLS": "1"},  # or it ignores the settings server
+        )
+    return playwright.chromium.launch(executable_path=CHROMIUM, args=[*QUIET_CHROMIUM, "--disable-gpu"])
 
 
 def new_context(browser, **options):
-    context = browser.new_context(viewport={"width": 1440, "height": 900}, reduced_motion="reduce", **options)
+    motion = None if FIREFOX else "reduce"  # Firefox takes it at its launch.
+    context = browser.new_context(viewport={"width": 1440, "height": 900}, reduced_motion=motion, **options)
     context.set_default_timeout(PATIENCE_MILLISECONDS)
+    if FIREFOX:
+        context.add_init_script(TYPE_AS_A_USER_DOES)
     return context
 
 
@@ -53,6 +89,7 @@ class Designer:
 
     def sign_in(self):
         self.page.goto(self.server.link)
+        expect(self.page).to_have_url(f"{self.server.url}/ui/#/flows")  # or this would undo the next move
         return self
 
     def store(self, flow, nodes, **settings):
@@ -74,7 +111,11 @@ class Designer:
         return self.page.url.rpartition("/runs/")[2]
 
     def go(self, route):
-        self.page.goto(f"{self.server.url}/ui/#{route}")
+        address = f"{self.server.url}/ui/#{route}"
+        if FIREFOX and self.page.url.startswith(f"{self.server.url}/ui/"):
+            self.page.evaluate("address => location.assign(address)", address)  # `goto` may await a load
+        else:
+            self.page.goto(address)
 
     def open(self, flow):
         self.go(f"/flows/{flow}")
@@ -128,7 +169,19 @@ class Designer:
         expect(self.panel.locator(".panel-head")).to_be_visible()
 
     def drag_in(self, label, x, y):
-        self.button(f"Add {label}").drag_to(self.page.locator(".canvas"), target_position={"x": x, "y": y})
+        source, canvas = self.button(f"Add {label}"), self.page.locator(".canvas")
+        if not FIREFOX:
+            source.drag_to(canvas, target_position={"x": x, "y": y})
+            return
+        box = canvas.bounding_box()
+        source.evaluate(DRAG_BY_EVENTS, [box["x"] + x, box["y"] + y])
+
+    def double_click(self, target):
+        target.dblclick()
+        if FIREFOX:  # where the driver sends only two single clicks
+            box = target.bounding_box()
+            middle = {"clientX": box["x"] + box["width"] / 2, "clientY": box["y"] + box["height"] / 2}
+            target.dispatch_event("dblclick", middle)
 
     def rename(self, node_id):
         self.field("Node id").fill(node_id)

@@ -95,11 +95,15 @@ def test_a_typed_key_is_warned_of_and_moved_to_a_secret_without_a_line_break(ui,
     ui.button("Use an expression for API key").click()
     ui.write("API key", "made-up-key")
     ui.panel.get_by_role("button", name="Store as a secret").click()
-    with ui.page.expect_request("**/secrets/CHAT_API_KEY") as stored:
-        ui.field("Value").press("Enter")
+    ui.field("Value").press("Enter")
     expect(ui.dialog).to_have_count(0)
 
-    assert stored.value.post_data_json == {"value": "made-up-key"}
+    ui.store(
+        "measuring",
+        {"size": task("import dagy; return len(dagy.context().secret('CHAT_API_KEY'))")},
+        outputs={"size": "${{ size }}"},
+    )
+    assert ui.server.api.run("measuring")["outputs"] == {"size": len("made-up-key")}
     assert ui.save()["nodes"]["chat"]["config"]["api_key"] == "${{ secrets.CHAT_API_KEY }}"
     expect(ui.page.get_by_text("No problems")).to_be_visible()
 
