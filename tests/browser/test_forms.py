@@ -100,7 +100,7 @@ def test_a_typed_key_is_warned_of_and_moved_to_a_secret_without_a_line_break(ui,
 
     ui.store(
         "measuring",
-        {"size": task("import dagy; return len(dagy.context().secret('CHAT_API_KEY'))")},
+        {"size": task("import dagy; return len(dagy.context().get_secret('CHAT_API_KEY'))")},
         outputs={"size": "${{ size }}"},
     )
     assert ui.server.api.run("measuring")["outputs"] == {"size": len("made-up-key")}
