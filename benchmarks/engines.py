@@ -104,8 +104,8 @@ def measure(quick: bool, wanted: Callable[[str, str], bool]) -> Iterator[dict]:
                 return postgres().create_database()
             return ":memory:" if case.store == ":memory:" or system is TASK else None
 
-        for system in SYSTEMS:
-            for case in CASES:
+        for case in CASES:  # The machine's speed drifts, so what is compared is measured together.
+            for system in SYSTEMS:
                 if system in case.systems and wanted(case.name, system.name):
                     yield from _figures(case, system, new_store, quick)
 

@@ -82,7 +82,12 @@ def tables(figures: Figures, topics: Iterable[str]) -> str:
     """Those of the given topics. A target may look to another topic for its peer."""
     shown = {topic: figures[topic] for topic in topics if topic in figures}
     judged = [verdict for topic in shown for verdict in verdicts(topic, figures)]
-    parts = [f"### {title}\n\n{_figures_table(found)}" for title, found in _sections(shown).items()]
+    told = [figure for verdict in judged for figure in (verdict.ours, verdict.theirs)]
+    parts = []
+    for title, found in _sections(shown).items():  # but no workload that the targets show whole
+        untold = {figure["workload"] for figure in found if figure not in told}
+        if rest := [figure for figure in found if figure["workload"] in untold]:
+            parts.append(f"### {title}\n\n{_figures_table(rest)}")
     if judged:
         heads = ["Workload", "dagy", "Against", "Target", "Ratio", "Result"]
         score = f"{sum(verdict.met for verdict in judged)} of {len(judged)} are met."
@@ -92,7 +97,7 @@ def tables(figures: Figures, topics: Iterable[str]) -> str:
 
 def _setting() -> str:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    peers = (pins[0].replace("==", " ") for name, pins in PINS.items() if name != "matplotlib")
+    peers = {pins[0].replace("==", " "): None for name, pins in PINS.items() if name != "matplotlib"}
     return (
         f"Measured on {date.today()}: {os.cpu_count()} cores of {model[1] if model else platform.machine()}, "
         f"{psutil.virtual_memory().total / 2**30:.0f} GiB, {platform.system()}, "
