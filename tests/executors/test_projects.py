@@ -11,6 +11,7 @@ import pytest
 
 import dagy
 from tests.support.attempts import is_alive, pids_in, wait_for
+from tests.support.project import Project
 
 SCRIPT = """
 import enum, multiprocessing, sys
@@ -266,3 +267,11 @@ def test_workers_die_with_their_owner(request, tmp_path, monkeypatch, name, endi
             owner.kill()
 
     assert dagy.get_run("run").state == state
+
+
+def test_a_lower_limit_makes_room_among_the_idle_workers_of_other_projects(tmp_path, monkeypatch):
+    for name, limit in ("a", "9"), ("b", "9"), ("c", "1"):
+        monkeypatch.setenv("DAGY_PROCESSES", limit)
+        (tmp_path / name).mkdir()
+        run = Project(tmp_path / name, executor="process").run("nodes: {one: {call: 'steps:echo'}}")
+        assert run.state == "completed"

@@ -84,7 +84,7 @@ class WorkerPool:
                     continue
                 # Starting takes a core. Meanwhile quick attempts share the workers that are up.
                 if len(self._starting) < self._cores:
-                    if self._idle and len(self._all) >= self.limit:
+                    while self._idle and len(self._all) >= self.limit:  # which may have been lowered
                         self._retire(next(iter(self._idle)))
                     if len(self._all) < self.limit:
                         return self._start()
