@@ -99,5 +99,6 @@ def test_a_new_user_draws_deploys_mends_and_approves_a_flow(page, empty_server):
 
     waiting = command("run", "first.yaml")
     assert waiting["state"] == "waiting"
-    done = command("signal", waiting["run_id"], "approval", "--value", '{"approved": true}')
+    command("signal", waiting["run_id"], "approval", "--value", '{"approved": true}')
+    done = empty_server.api.until(waiting["run_id"])  # The server may take the run before the command does.
     assert (done["state"], done["outputs"]) == ("completed", {"total": "total 12"})
