@@ -86,7 +86,8 @@ def kill_at_random(address, folder, seconds, seed=0):
     workers, killed, store = [launch() for _ in range(WORKERS)], set(), open_store(address)
     try:
         deadline = time.monotonic() + seconds
-        while time.monotonic() < deadline or len(killed) < WORKERS:
+        # A short trial goes on until a tick has fired too, which makes the second limit.
+        while time.monotonic() < deadline or len(killed) < WORKERS or len(store.limits.report("default")) < 2:
             time.sleep(chance.uniform(0.1, 0.8))
             assert all(worker.poll() is None for worker in workers), "a worker ended by itself"
             if [str((victim := chance.choice(workers)).pid)] in lines("ready"):
