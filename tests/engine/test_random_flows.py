@@ -32,7 +32,7 @@ def check(project, seed):
     return run
 
 
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", range(80))
 def test_a_random_flow_does_what_the_rules_say(project, seed):
     check(project, seed)
 

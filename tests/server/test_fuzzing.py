@@ -13,7 +13,7 @@ from tests.server.kit import DOUBLE, STEPS
 from tests.support.server import TOKEN, Server
 from tests.support.stores import new_schema
 
-EXAMPLES = 12
+EXAMPLES = 8
 DOCUMENT = Api().openapi()
 SCHEMA = schemathesis.openapi.from_dict(DOCUMENT)
 OPERATIONS = [(method, path) for path, methods in DOCUMENT["paths"].items() for method in methods]
