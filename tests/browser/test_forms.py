@@ -99,11 +99,11 @@ def test_a_typed_key_is_warned_of_and_moved_to_a_secret_without_a_line_break(ui,
     expect(ui.dialog).to_have_count(0)
 
     ui.store(
-        "measuring",
-        {"size": task("import dagy; return len(dagy.context().get_secret('CHAT_API_KEY'))")},
-        outputs={"size": "${{ size }}"},
+        "comparing",
+        {"same": task("import dagy; return dagy.context().get_secret('CHAT_API_KEY') == 'made-up-key'")},
+        outputs={"same": "${{ same }}"},
     )
-    assert ui.server.api.run("measuring")["outputs"] == {"size": len("made-up-key")}
+    assert ui.server.api.run("comparing")["outputs"] == {"same": True}
     assert ui.save()["nodes"]["chat"]["config"]["api_key"] == "${{ secrets.CHAT_API_KEY }}"
     expect(ui.page.get_by_text("No problems")).to_be_visible()
 

@@ -3,8 +3,7 @@ import pytest
 from tests.support.project import Project
 from tests.support.stores import new_address
 
-# Each executor with each store, so that a flow means the same wherever it runs.
-# An executor never sees the store, so each of the slow ones is tried with only one.
+# A flow means the same wherever it runs. To save time, each slow executor is tried with only one store.
 PLACES = [("local", "sqlite"), ("local", "postgres"), ("process", "sqlite"), ("dask", "postgres")]
 
 

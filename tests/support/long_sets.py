@@ -51,21 +51,13 @@ SERVERS = {
     "postgres_server",
     "s3_endpoint",
 }
-PLACES = {
-    "dask",
-    "mariadb",
-    "mysql",
-    "postgres",
-    "postgresql",
-    "process",
-    "s3",
-}  # as parts of a parameter's id
+SLOW_PARAMETERS = {"dask", "mariadb", "mysql", "postgres", "postgresql", "process", "s3"}
 
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects
 def pytest_collection_modifyitems(items):
     for item in items:
         parameters = item.callspec.id.split("-") if hasattr(item, "callspec") else ()
-        needs_server = SERVERS.intersection(item.fixturenames) or PLACES.intersection(parameters)
+        needs_server = SERVERS.intersection(item.fixturenames) or SLOW_PARAMETERS.intersection(parameters)
         if needs_server or item.nodeid.removeprefix("tests/").startswith(LONG):
             item.add_marker(pytest.mark.long)
